@@ -1,10 +1,11 @@
-// Package config turns bergway.yaml into a validated Config.
+// Package config turns bergway.yaml, and the files that it names, into a validated Config.
 package config
 
 import (
 	"time"
 
 	"github.com/bergway/bergway/internal/model"
+	"github.com/bergway/bergway/internal/policy"
 )
 
 // Config is a checked configuration, with defaults applied and paths made absolute.
@@ -21,10 +22,23 @@ type Config struct {
 	MaskedFiles      MaskedFiles           `yaml:"masked_files"`
 	Audit            Audit                 `yaml:"audit"`
 	Limits           Limits                `yaml:"limits"`
-}
+	// Rules is the policy section, followed by the rules of its included files.
+	Rules policy.Rules `yaml:"policy"`
 
-// Size is a number of bytes, written like 256MiB.
-type Size int64
+	// Policy is Rules, compiled.
+	Policy *policy.Policy `yaml:"-"`
+	// PolicyText is one YAML document with all that decides who sees what, and no secret.
+	// Comments, layout and the order of keys do not change it.
+	PolicyText []byte `yaml:"-"`
+	// PolicyHash is the SHA-256 of PolicyText, in hex.
+	PolicyHash string `yaml:"-"`
+	// Files lists every file that Load read, the configuration itself first.
+	Files []string `yaml:"-"`
+	// Warnings are about settings that are valid but probably not meant.
+	Warnings []model.Problem `yaml:"-"`
+
+	wildcards []*Warehouse // the most specific first
+}
 
 // Server says where the gateway listens and keeps its files.
 type Server struct {
@@ -83,13 +97,6 @@ type Login struct {
 	SecretAccessKey model.Secret `yaml:"secret_access_key"`
 
 	CredentialsFile string `yaml:"credentials_file"`
-}
-
-// LabelSource is one place where an upstream's labels are found.
-type LabelSource struct {
-	Type           string        `yaml:"type"`
-	TTL            time.Duration `yaml:"ttl"`
-	SQLWarehouseID string        `yaml:"sql_warehouse_id"`
 }
 
 // Warehouse is a name that engines ask for, and the catalog behind it.
@@ -191,12 +198,6 @@ type Engine struct {
 	Certificate          string `yaml:"certificate"`
 	EnforcesRestrictions bool   `yaml:"enforces_restrictions"`
 	ActsForUsers         bool   `yaml:"acts_for_users"`
-}
-
-// Labels says how labels become classifications.
-type Labels struct {
-	TTL          time.Duration `yaml:"ttl"`
-	StaleIfError time.Duration `yaml:"stale_if_error"`
 }
 
 // Cache sizes the metadata cache.

@@ -1,0 +1,106 @@
+package config
+
+import (
+	"path/filepath"
+	"slices"
+
+	"github.com/bergway/bergway/internal/model"
+	"github.com/bergway/bergway/internal/yamlfile"
+)
+
+// formatVersion is the version of the configuration and of each file that it names.
+const formatVersion = 1
+
+// unsupportedKeys are reserved for features that this version lacks. They are refused by
+// name, because a setting that is accepted and ignored is a leak.
+func unsupportedKeys() []string {
+	return []string{
+		"warehouses.*.routes",
+		"auth.admins",
+		"audit.sinks",
+		"limits.requests_per_second",
+	}
+}
+
+// Load reads and checks the configuration at path, and every file that it names. It
+// writes nothing and calls no server. Its error lists all the problems, one on each
+// line, with file, line and key.
+func Load(path string) (*Config, error) {
+	cfg := &Config{}
+	l := &loader{cfg: cfg, archive: map[string]any{}}
+	if c := l.read(path, cfg, yamlfile.Options{Variables: yamlfile.Expand, Unsupported: unsupportedKeys()}); c != nil {
+		c.config()
+	}
+	if len(l.problems) > 0 {
+		return nil, yamlfile.Join(l.problems)
+	}
+	return cfg, nil
+}
+
+// A loader gathers what is found across the files of one configuration.
+type loader struct {
+	cfg      *Config
+	problems []model.Problem
+	archive  map[string]any // becomes PolicyText
+}
+
+// read decodes one file and returns its checker, or nil if nothing could be decoded.
+func (l *loader) read(path string, into any, opts yamlfile.Options) *checker {
+	l.watch(path)
+	file, err := yamlfile.Read(path, into, opts)
+	if err != nil {
+		l.problems = append(l.problems, yamlfile.Problems(err)...)
+		return nil
+	}
+	l.watch(file.Reads...)
+	l.problems = append(l.problems, file.Problems...)
+	return &checker{loader: l, file: file, dir: filepath.Dir(path)}
+}
+
+func (l *loader) watch(paths ...string) {
+	for _, path := range paths {
+		if path = absolute(path); !slices.Contains(l.cfg.Files, path) {
+			l.cfg.Files = append(l.cfg.Files, path)
+		}
+	}
+}
+
+func absolute(path string) string {
+	if abs, err := filepath.Abs(path); err == nil {
+		return abs
+	}
+	return path
+}
+
+// config checks the sections in an order in which each needs only those before it.
+func (c *checker) config() {
+	cfg := c.cfg
+	if !c.isSet(&cfg.Version) {
+		c.failf(&cfg.Version, "is required; begin the file with `version: %d`", formatVersion)
+	}
+	if !c.version(&cfg.Version) {
+		return
+	}
+	c.server(&cfg.Server)
+	c.cache(&cfg.Cache)
+	c.maskedFiles(&cfg.MaskedFiles, &MaskedFiles{
+		Store: filepath.Join(cfg.Server.DataDir, "masked"), MaxSize: 50 * gibibyte, MaxAge: 7 * day,
+	})
+	c.audit(&cfg.Audit)
+	c.limits(&cfg.Limits)
+	c.labels(&cfg.Labels)
+	c.upstreams()
+	c.warehouses()
+	c.auth(&cfg.Auth)
+	c.labelFiles(&cfg.Labels)
+	c.policy(&cfg.Rules)
+	c.archivePolicy()
+}
+
+func (c *checker) version(version *int) bool {
+	if c.isSet(version) && *version != formatVersion {
+		c.failf(version, "this release reads version %d only", formatVersion)
+		return c.place(version).Reported
+	}
+	return true
+}
