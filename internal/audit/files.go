@@ -94,13 +94,18 @@ func listFiles(dir string) (chains map[string][]File, strays []string, err error
 }
 
 // claimReplica locks the first chain that no process is writing, or a new one.
-func claimReplica(dir string) (replica string, lock *os.File, err error) {
+// It passes over a chain whose retention mark is not genuine, since no record
+// added to that could be verified.
+func claimReplica(dir string, signers map[string]*signer) (replica string, lock *os.File, err error) {
 	entries, err := os.ReadDir(filepath.Join(dir, replicasDir))
 	if err != nil {
 		return "", nil, err
 	}
 	for _, entry := range entries {
 		if replica, ok := strings.CutSuffix(entry.Name(), lockSuffix); ok && isReplica(replica) {
+			if _, err := newChecker(dir, replica, signers); err != nil {
+				continue
+			}
 			// A chain that cannot be locked, such as another user's, is left alone.
 			if lock, err := lockReplica(dir, replica); err == nil {
 				return replica, lock, nil

@@ -47,6 +47,10 @@ type Options struct {
 	Logger       *slog.Logger
 }
 
+func (o Options) signers() map[string]*signer {
+	return newSigners(append([][]byte{o.Key}, o.PreviousKeys...))
+}
+
 // Log is safe for concurrent use.
 type Log struct {
 	opts    Options
@@ -97,7 +101,7 @@ func Open(opts Options) (*Log, error) {
 	if err := os.MkdirAll(filepath.Join(opts.Dir, replicasDir), dirMode); err != nil {
 		return nil, fmt.Errorf("opening the audit log: %w", err)
 	}
-	replica, lock, err := claimReplica(opts.Dir)
+	replica, lock, err := claimReplica(opts.Dir, opts.signers())
 	if err != nil {
 		return nil, fmt.Errorf("opening the audit log: %w", err)
 	}

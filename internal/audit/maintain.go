@@ -57,6 +57,16 @@ func (l *Log) syncAndRotate() {
 
 // resume finds the end of the log's chain, and clears up after a crash.
 func (l *Log) resume() (link, error) {
+	mark, err := readMark(l.opts.Dir, l.replica)
+	if err != nil {
+		return link{}, err
+	}
+	// The mark may outlast every record under its key, so it moves to the current one.
+	if current := newSigner(l.opts.Key); mark.KeyID != current.keyID && mark.genuine(l.opts.signers()) {
+		if err := writeMark(l.opts.Dir, l.replica, mark.link(), current); err != nil {
+			return link{}, err
+		}
+	}
 	chains, err := Files(l.opts.Dir)
 	if err != nil {
 		return link{}, err
@@ -67,12 +77,7 @@ func (l *Log) resume() (link, error) {
 			return head, err
 		}
 	}
-	// A mark that is not genuine is for Verify to report. It must not stop the gateway.
-	mark, err := readMark(l.opts.Dir, l.replica)
-	if errors.Is(err, errBadMark) {
-		return origin(), nil
-	}
-	return mark.link(), err
+	return mark.link(), nil
 }
 
 // resumeFile returns the last record of a file. It removes a torn last line,

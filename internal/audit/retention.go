@@ -120,7 +120,7 @@ func (l *Log) prune(replica string, cutoff time.Time) error {
 	if err != nil {
 		return err
 	}
-	check, err := newChecker(l.opts.Dir, replica, newSigners(append([][]byte{l.opts.Key}, l.opts.PreviousKeys...)))
+	check, err := newChecker(l.opts.Dir, replica, l.opts.signers())
 	if err != nil {
 		return err
 	}

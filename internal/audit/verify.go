@@ -4,6 +4,7 @@ import (
 	"crypto/hmac"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -76,6 +77,14 @@ type Chain struct {
 // error is the first [*Finding]. Any other error means that the log could not
 // be read. The report is never nil.
 func Verify(dir string, keys [][]byte) (*Report, error) {
+	report, err := verify(dir, keys)
+	if errors.Is(err, fs.ErrNotExist) { // Retention may have removed a file that was listed.
+		return verify(dir, keys)
+	}
+	return report, err
+}
+
+func verify(dir string, keys [][]byte) (*Report, error) {
 	report := &Report{Chains: []Chain{}, Findings: []*Finding{}}
 	chains, strays, err := listFiles(dir)
 	if err != nil {

@@ -22,6 +22,14 @@ const defaultRedisTimeout = time.Second
 // to. Its hash tag puts it on their node.
 const serverKey = generationsKey + ":server"
 
+// adoptScript discards the generations unless they belong to the given run id.
+const adoptScript = `
+if redis.call('GET', KEYS[2]) ~= ARGV[1] then
+  redis.call('UNLINK', KEYS[1])
+  redis.pcall('SET', KEYS[2], ARGV[1])
+end
+return 0`
+
 // RedisOptions says how to reach Redis.
 type RedisOptions struct {
 	// URL is redis://[user:password@]host:port[/db], or rediss:// for TLS. The
@@ -122,20 +130,14 @@ func discardInheritedGenerations(ctx context.Context, conn *redis.Conn) error {
 	if runID == "" || info.Item("Server", "redis_mode") == "sentinel" || info.Item("Server", "server_mode") == "sentinel" {
 		return nil
 	}
-	owner, err := conn.Get(ctx, serverKey).Result()
-	switch {
-	case owner == runID, redis.HasErrorPrefix(err, "MOVED"), redis.HasErrorPrefix(err, "ASK"):
-		return nil
-	case err != nil && !errors.Is(err, redis.Nil):
-		return err
+	err := conn.Eval(ctx, adoptScript, []string{generationsKey, serverKey}, runID).Err()
+	// Another node has the generations, or scripts are forbidden like INFO.
+	for _, harmless := range []string{"MOVED", "ASK", "NOPERM", "unknown command"} {
+		if redis.HasErrorPrefix(err, harmless) {
+			return nil
+		}
 	}
-	if err := conn.Unlink(ctx, generationsKey).Err(); err != nil {
-		return err
-	}
-	if err := conn.Set(ctx, serverKey, runID, 0).Err(); !redis.IsOOMError(err) {
-		return err
-	}
-	return nil
+	return err
 }
 
 // isRefusal reports whether err is an answer from Redis, not a failure to get one.
