@@ -34,6 +34,11 @@ func (s *LabelSource) UnmarshalText(text []byte) error {
 	return nil
 }
 
+// IsTagAPI reports whether the source has calls of its own. An upstream has at most one such.
+func (s LabelSource) IsTagAPI() bool {
+	return s.Type != "catalog" && s.Type != "properties" && s.Type != "docs"
+}
+
 func (c *checker) labelSources(u *Upstream) {
 	if !c.isSet(&u.LabelSources) {
 		u.LabelSources = []LabelSource{{Type: "catalog"}}
@@ -44,7 +49,7 @@ func (c *checker) labelSources(u *Upstream) {
 			u.LabelSources = append(u.LabelSources, LabelSource{Type: "tags"})
 		}
 	}
-	seen := map[string]bool{}
+	seen, hasTagAPI := map[string]bool{}, false
 	for i := range u.LabelSources {
 		s := &u.LabelSources[i]
 		var typeField any = &s.Type
@@ -56,8 +61,10 @@ func (c *checker) labelSources(u *Upstream) {
 		}
 		if seen[s.Type+s.Prefix] {
 			c.failf(s, "the source %s is listed twice", s.Type)
+		} else if s.IsTagAPI() && hasTagAPI {
+			c.failf(s, "an upstream can have only one tag API")
 		}
-		seen[s.Type+s.Prefix] = true
+		seen[s.Type+s.Prefix], hasTagAPI = true, hasTagAPI || s.IsTagAPI()
 		c.labelSource(s, u)
 	}
 }
@@ -102,6 +109,9 @@ func (c *checker) labelSource(s *LabelSource, u *Upstream) {
 	}
 	if c.isSet(&s.URI) {
 		c.baseURL(&s.URI)
+	}
+	if s.Type == "gravitino" { // its clients take the address with and without this
+		s.URI = strings.TrimSuffix(s.URI, "/api")
 	}
 	orDefault(c, &s.TTL, c.cfg.Labels.TTL)
 	positive(c, &s.Concurrency, 16)

@@ -153,6 +153,9 @@ func (c *checker) warehouse(w *Warehouse) bool {
 	if kind != "glue" && kind != "rest" { // those two may have a catalog that needs no name
 		orDefault(c, &w.Catalog, w.Name)
 	}
+	if kind == "rest" && !c.isSet(&w.Catalog) && slices.ContainsFunc(c.cfg.Upstreams[w.Upstream].LabelSources, LabelSource.IsTagAPI) {
+		c.failf(&w.Catalog, "is required, because the upstream's tags are looked up by the catalog's name")
+	}
 	if kind == "local" {
 		if c.isSet(&w.Prefix) {
 			c.failf(&w.Prefix, "does not apply to a local upstream")

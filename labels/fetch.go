@@ -6,42 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"time"
 
-	"github.com/bergway/bergway/config"
 	"github.com/bergway/bergway/internal/cache"
 	"github.com/bergway/bergway/internal/model"
-	"github.com/bergway/bergway/upstream"
 )
-
-// A tagAPI reads the tags of one object: all of them, or none and an error.
-type tagAPI interface {
-	read(ctx context.Context, o Object) ([]tag, error)
-}
-
-// A tagSource is the tag API of one upstream.
-type tagSource struct {
-	config.LabelSource
-	api          tagAPI // nil if New was not given the upstream
-	timeout      time.Duration
-	followRename bool
-	// identity changes with every setting that could change the API's answers.
-	identity string
-}
-
-func newTagSource(cfg *config.Upstream, _ *upstream.Upstream) (*tagSource, error) {
-	for _, source := range cfg.LabelSources {
-		if source.URI != "" {
-			return &tagSource{LabelSource: source, timeout: cfg.Timeout}, nil
-		}
-	}
-	return nil, nil
-}
 
 // Fetch returns an object's tags from its upstream's tag API, or nil if the upstream has
 // no such source. They are cached for the source's lifetime, or until the object gets a
-// new schema or UUID, and the pointer stays the same while they are. Any failure is a
-// 503, never an object without tags.
+// new schema or UUID, and the pointer stays the same while they are. A table with no
+// MetadataLocation is taken to be one that is being created, and gets the tags that it
+// will inherit. Any failure is a 503, never an object without tags.
 func (c *Classifier) Fetch(ctx context.Context, o Object) (*Tags, error) {
 	source := c.sources[o.Upstream]
 	if source == nil || o.Table == nil {
@@ -94,19 +68,6 @@ func (s *tagSource) key(o Object) string {
 			schema = crc32.ChecksumIEEE(candidate.JSON)
 		}
 	}
-	return fmt.Sprintf("tags/%d %s %q %s %q %q %d %x",
-		storedVersion, s.identity, o.Catalog, o.Table.Kind, o.Resource.Levels(), o.Table.UUID, o.Table.SchemaID, schema)
-}
-
-func (s *tagSource) read(ctx context.Context, o Object) ([]tag, error) {
-	if s.api == nil {
-		return nil, errors.New("the upstream is not open")
-	}
-	ctx, cancel := context.WithTimeout(ctx, s.timeout)
-	defer cancel()
-	return s.api.read(ctx, o)
-}
-
-func (s *tagSource) unavailable(o Object, cause error) *model.Error {
-	return model.Unavailable("%s is not served while its labels cannot be read: the label source %q failed", o.Resource, s.Type).Because(cause)
+	return fmt.Sprintf("tags/%d %s %q %s %q %q %t %d %x",
+		storedVersion, s.identity, o.Catalog, o.Table.Kind, o.Resource.Levels(), o.Table.UUID, o.staged(), o.Table.SchemaID, schema)
 }

@@ -175,11 +175,8 @@ func (g *gathering) addPinned(pinned *config.TableLabels) {
 func fileLabels(byKey map[string][]string) []model.Label {
 	var labels []model.Label
 	for key, values := range byKey {
-		if len(values) == 0 {
-			values = []string{""}
-		}
-		for _, value := range values {
-			labels = append(labels, model.Label{Key: key, Value: value, Source: "file"})
+		for _, t := range (tag{}).withEach(key, values) {
+			labels = append(labels, model.Label{Key: key, Value: t.Value, Source: "file"})
 		}
 	}
 	return labels

@@ -26,6 +26,24 @@ type tag struct {
 	Inherited bool `json:"inherited,omitempty"`
 }
 
+// with returns a tag in the same place as t.
+func (t tag) with(key, value string) tag {
+	t.Key, t.Value = key, value
+	return t
+}
+
+// withEach is with for a key that may have several values, or none.
+func (t tag) withEach(key string, values []string) []tag {
+	if len(values) == 0 {
+		return []tag{t.with(key, "")}
+	}
+	tags := make([]tag, len(values))
+	for i, value := range values {
+		tags[i] = t.with(key, value)
+	}
+	return tags
+}
+
 // After returns the tags that are sure to survive a commit or a rename that turns before
 // into after. A catalog forgets the tags of a dropped column, and one that names columns
 // may forget those of a renamed one.
