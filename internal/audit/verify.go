@@ -186,8 +186,9 @@ func (c *checker) line(text []byte, startsFile bool) Problem {
 		return Edited
 	}
 	head := c.head
-	previous, keyID, hasStart := mac{}, "", false
+	keyID, hasStart := "", false
 	if startsFile {
+		var previous mac
 		previous, keyID, hasStart = parsed.fileStart()
 		if hasStart && c.records == 0 && parsed.seq > 0 && parsed.seq <= c.retired.seq {
 			// Retention was interrupted after it had marked this file.

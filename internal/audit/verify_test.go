@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-func wantFinding(t *testing.T, dir string, problem Problem, seq uint64, keys ...[]byte) *Finding {
+func wantFinding(t *testing.T, dir string, problem Problem, seq uint64, keys ...[]byte) (message string) {
 	t.Helper()
 	if keys == nil {
 		keys = [][]byte{key("k")}
@@ -20,7 +20,7 @@ func wantFinding(t *testing.T, dir string, problem Problem, seq uint64, keys ...
 	if !ok || finding.Problem != problem || finding.Seq != seq {
 		t.Fatalf("Verify = %v; want record %d %s", err, seq, problem)
 	}
-	return finding
+	return finding.Error()
 }
 
 // threeFiles writes records 1-4, 5-8 and 9-12, a day apart from start.
@@ -63,9 +63,9 @@ func TestVerifyNamesTheFirstBadRecord(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			dir, files := threeFiles(t, time.Now())
 			writeLines(t, files[1], c.change(readLines(t, files[1])))
-			finding := wantFinding(t, dir, c.problem, c.seq)
-			if name == "edit" && !strings.HasPrefix(finding.Error(), filepath.Base(files[1])+":3: record 7 of replica ") {
-				t.Errorf("got the message %q", finding)
+			message := wantFinding(t, dir, c.problem, c.seq)
+			if name == "edit" && !strings.HasPrefix(message, filepath.Base(files[1])+":3: record 7 of replica ") {
+				t.Errorf("got the message %q", message)
 			}
 		})
 	}

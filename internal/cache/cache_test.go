@@ -83,7 +83,7 @@ func TestLifetime(t *testing.T) {
 		want(t, c, req, "1", "1")
 		time.Sleep(time.Hour - 1)
 		want(t, c, req, "2", "1")
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		want(t, c, req, "2", "2")
 		time.Sleep(time.Minute)
 		req.TTL = time.Minute // as after a reload
