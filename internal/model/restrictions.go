@@ -74,6 +74,8 @@ type Expr struct {
 	Children []*Expr
 	// FieldID is a primitive field that is not inside a list or a map.
 	FieldID int
+	// Type is that field's type, which a literal alone does not always tell.
+	Type string
 	// Values has one literal for a comparison, and any number for In and NotIn. Each
 	// has the field's type, and none is NaN.
 	Values []iceberg.Literal

@@ -4,6 +4,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+
+	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/bergway/bergway/internal/rawjson"
 )
 
 // A Table is what an upstream said of a table or a view, before policy and without
@@ -41,23 +46,29 @@ type Schema struct {
 
 // ParseTableResult reads the body of a load, create, register or commit reply.
 func ParseTableResult(kind Kind, body []byte) (*Table, error) {
-	var result struct {
-		MetadataLocation string            `json:"metadata-location"`
-		Metadata         json.RawMessage   `json:"metadata"`
-		Config           map[string]string `json:"config"`
-		Labels           *SpecLabels       `json:"labels"`
-		ReadRestrictions json.RawMessage   `json:"read-restrictions"`
-	}
-	if err := json.Unmarshal(body, &result); err != nil {
+	reply, err := rawjson.Parse(body)
+	if err != nil {
 		return nil, fmt.Errorf("the reply is not a %s: %w", kind, err)
 	}
-	if len(result.Metadata) == 0 {
+	return TableOf(kind, reply)
+}
+
+// TableOf is ParseTableResult for a reply that is already split. The table shares its bytes.
+func TableOf(kind Kind, reply rawjson.Object) (*Table, error) {
+	table := &Table{Kind: kind, Metadata: reply.Get("metadata"), ReadRestrictions: reply.Get("read-restrictions")}
+	if len(table.Metadata) == 0 {
 		return nil, errors.New("the reply has no metadata")
 	}
-	table := &Table{
-		Kind: kind, MetadataLocation: result.MetadataLocation, Metadata: result.Metadata,
-		Labels: result.Labels, ReadRestrictions: result.ReadRestrictions, Config: PlainConfig(result.Config),
+	for name, into := range map[string]any{
+		"metadata-location": &table.MetadataLocation, "config": &table.Config, "labels": &table.Labels,
+	} {
+		if raw := reply.Get(name); raw != nil {
+			if err := jsonv2.Unmarshal(raw, into); err != nil {
+				return nil, fmt.Errorf("the reply's %s is not valid: %w", name, err)
+			}
+		}
 	}
+	table.Config = PlainConfig(table.Config)
 	if err := table.readMetadata(); err != nil {
 		return nil, fmt.Errorf("the %s's metadata is not valid: %w", kind, err)
 	}
@@ -81,7 +92,7 @@ func (t *Table) readMetadata() error {
 			SchemaID int `json:"schema-id"`
 		} `json:"versions"`
 	}
-	if err := json.Unmarshal(t.Metadata, &metadata); err != nil {
+	if err := jsonv2.Unmarshal(t.Metadata, &metadata, jsontext.AllowInvalidUTF8(true)); err != nil {
 		return err
 	}
 	if metadata.FormatVersion < 1 {

@@ -1,0 +1,225 @@
+package access
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"time"
+
+	"github.com/bergway/bergway/internal/model"
+	"github.com/bergway/bergway/internal/rawjson"
+)
+
+// stagingLifetime is how long a job may take between a staged create and its commit.
+const stagingLifetime = 24 * time.Hour
+
+// A Creation is what the policy needs to know of a request to create a table or a view.
+type Creation struct {
+	Name       string            `json:"name"`
+	Location   string            `json:"location"`
+	Schema     json.RawMessage   `json:"schema"`
+	Properties map[string]string `json:"properties"`
+	Staged     bool              `json:"stage-create"`
+}
+
+// AuthorizeCreate decides on a new table or view. If the request names no location and
+// the gateway is to choose one, it sets c.Location.
+func (s *Service) AuthorizeCreate(ctx context.Context, caller *model.Caller, kind model.Kind, r model.Resource, c *Creation) (*Grant, error) {
+	grant, err := s.Permit(ctx, caller, model.Create, r)
+	if err != nil {
+		return grant, err
+	}
+	target, err := s.Target(r)
+	if err != nil {
+		return grant, err
+	}
+	table := &model.Table{Kind: kind, Location: c.Location, Properties: c.Properties}
+	if c.Schema == nil {
+		return grant, model.BadRequest("a new %s needs a schema", kind)
+	}
+	if err := table.SetSchemas([]model.Schema{{JSON: c.Schema}}, 0); err != nil {
+		return grant, model.BadRequest("%v", err)
+	}
+	if grant, err = s.authorizeNew(ctx, caller, target, r, table); err != nil {
+		return grant, err
+	}
+	// Some catalogs answer the create of a name that exists with that table, as if they had made it.
+	if _, err := s.fetch(ctx, target, kind, r, true); err == nil {
+		return grant, alreadyExists(kind, r, model.TypeAlreadyExists, "")
+	} else if !Missing(err) {
+		return grant, err
+	}
+	if c.Location != "" {
+		return grant, s.checkLocation(ctx, grant, target, r, c.Location)
+	}
+	c.Location, err = s.newLocation(ctx, target, r)
+	return grant, err
+}
+
+func alreadyExists(kind model.Kind, r model.Resource, errorType, prefix string) error {
+	noun := "Table"
+	if kind == model.KindView {
+		noun = "View"
+	}
+	if prefix != "" {
+		noun = prefix + string(kind)
+	}
+	return model.Errorf(http.StatusConflict, errorType, "%s already exists: %s", noun, r.InCatalog())
+}
+
+// authorizeNew refuses a table that would come into being with its creator restricted.
+func (s *Service) authorizeNew(ctx context.Context, caller *model.Caller, target *Target, r model.Resource, table *model.Table) (*Grant, error) {
+	facts, err := s.facts(target, r, table, nil)
+	if err != nil {
+		return nil, err
+	}
+	grant, err := s.grant(ctx, caller, model.Create, r, nil, facts)
+	if err != nil {
+		return grant, err
+	}
+	return grant, s.checkProperties(ctx, grant, r, nil, table.Properties)
+}
+
+// Adopt classifies the table that a create has just returned. A staged one has no tags yet.
+func (s *Service) Adopt(ctx context.Context, r model.Resource, result *Result, staged bool) (*Object, error) {
+	target, err := s.Target(r)
+	if err != nil {
+		return nil, err
+	}
+	if staged {
+		return s.classify(target, r, result, nil)
+	}
+	tags, err := s.classifier.Fetch(ctx, target.labelled(r, result.Table))
+	if err != nil {
+		return nil, err
+	}
+	return s.classify(target, r, result, tags)
+}
+
+// A staged table exists only in its creator's memory, so the gateway keeps two notes of it.
+// One holds the latest staged table of a name, for storage access. The other says that a
+// location was given to this caller for this name, and whether the commit has used it.
+const (
+	locationReserved = "reserved"
+	locationUsed     = "used"
+)
+
+func stagedKey(target *Target, caller *model.Caller, r model.Resource, location string) string {
+	return target.scope + "/staged/" + digest(caller.Subject, pathOf(r), canonical(location))
+}
+
+// Stage remembers a staged create, so that its caller may write its files and commit it.
+func (s *Service) Stage(ctx context.Context, caller *model.Caller, o *Object, upstreamAccess *model.StorageAccess) {
+	s.cache.Put(ctx, stagedKey(o.Target, caller, o.Resource, ""), o.Result.body, stagingLifetime)
+	s.cache.Put(ctx, stagedKey(o.Target, caller, o.Resource, o.Table.Location), []byte(locationReserved), stagingLifetime)
+	// The upstream cannot be asked again for a table that it does not have.
+	if upstreamAccess != nil {
+		until := upstreamAccess.Expires
+		if until.IsZero() {
+			until = time.Now().Add(time.Hour)
+		}
+		s.vended.Add(vendedKey(o, false), vendedAccess{access: upstreamAccess, until: until})
+	}
+}
+
+// Staged returns the grant on a table that the caller has staged and not yet committed.
+// It fails with 404 if there is none.
+func (s *Service) Staged(ctx context.Context, caller *model.Caller, r model.Resource) (*Grant, error) {
+	grant, err := s.Permit(ctx, caller, model.Create, r)
+	if err != nil {
+		return grant, err
+	}
+	target, err := s.Target(r)
+	if err != nil {
+		return grant, err
+	}
+	body, ok := s.cache.Peek(ctx, stagedKey(target, caller, r, ""))
+	if !ok {
+		return grant, model.NoSuch(model.KindTable, r)
+	}
+	result, err := parseResult(model.KindTable, body)
+	if err != nil {
+		return grant, err
+	}
+	if state, _ := s.cache.Peek(ctx, stagedKey(target, caller, r, result.Table.Location)); string(state) != locationReserved {
+		return grant, model.NoSuch(model.KindTable, r)
+	}
+	object, err := s.classify(target, r, result, nil)
+	if err != nil {
+		return grant, err
+	}
+	return s.AuthorizeObject(ctx, caller, model.Create, object)
+}
+
+// Unstage ends the caller's claim on the location of a staged table whose commit may have landed.
+func (s *Service) Unstage(ctx context.Context, caller *model.Caller, target *Target, r model.Resource, commit *Commit) {
+	for _, update := range commit.Updates {
+		if key := stagedKey(target, caller, r, update.Location); update.Location != "" {
+			if _, ok := s.cache.Peek(ctx, key); ok {
+				s.cache.Put(ctx, key, []byte(locationUsed), stagingLifetime)
+			}
+		}
+	}
+}
+
+// authorizeStagedCommit decides on a commit that asserts the table does not exist yet.
+func (s *Service) authorizeStagedCommit(ctx context.Context, caller *model.Caller, r model.Resource, commit *Commit) (*Grant, error) {
+	grant, err := s.Permit(ctx, caller, model.Create, r)
+	if err != nil {
+		return grant, err
+	}
+	target, err := s.Target(r)
+	if err != nil {
+		return grant, err
+	}
+	if err := CheckNewName(r.Name); err != nil {
+		return grant, err
+	}
+	table, err := s.predict(ctx, grant, r, &model.Table{Kind: model.KindTable}, commit)
+	if err != nil {
+		return grant, err
+	}
+	if grant, err = s.authorizeNew(ctx, caller, target, r, table); err != nil {
+		return grant, err
+	}
+	var state []byte
+	if table.Location != "" {
+		state, _ = s.cache.Peek(ctx, stagedKey(target, caller, r, table.Location))
+	}
+	existing, err := s.fetch(ctx, target, model.KindTable, r, true)
+	switch {
+	case err == nil && sameLocation(existing.Table.Location, table.Location) && (state != nil || holdsSnapshots(existing.Table, commit)):
+		// The commit has landed before. A refusal now would make the client delete live files,
+		// so it goes on to the catalog, whose conflict is then settled as a success.
+		return s.Authorize(ctx, caller, model.Create, model.KindTable, r)
+	case err == nil:
+		return grant, alreadyExists(model.KindTable, r, model.TypeCommitFailed, "Requirement failed: ")
+	case !Missing(err):
+		return grant, err
+	case string(state) == locationReserved || table.Location == "":
+		return grant, nil
+	}
+	return grant, s.checkLocation(ctx, grant, target, r, table.Location)
+}
+
+// holdsSnapshots reports whether the commit adds snapshots, and the table has them all.
+func holdsSnapshots(table *model.Table, commit *Commit) bool {
+	metadata, _ := rawjson.Parse(table.Metadata)
+	var snapshots []struct {
+		ID int64 `json:"snapshot-id"`
+	}
+	if json.Unmarshal(metadata.Get("snapshots"), &snapshots) != nil {
+		return false
+	}
+	present := map[int64]bool{}
+	for _, snapshot := range snapshots {
+		present[snapshot.ID] = true
+	}
+	added := commit.SnapshotIDs()
+	for _, id := range added {
+		if !present[id] {
+			return false
+		}
+	}
+	return len(added) > 0
+}

@@ -1,0 +1,128 @@
+package access
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/bergway/bergway/config"
+	"github.com/bergway/bergway/internal/cache"
+	"github.com/bergway/bergway/internal/model"
+	"github.com/bergway/bergway/internal/rawjson"
+	"github.com/bergway/bergway/labels"
+	"github.com/bergway/bergway/upstream"
+)
+
+// traitsTTL is how long replicas share what a catalog said of itself.
+const traitsTTL = 5 * time.Minute
+
+// A Target is the catalog that serves a resource.
+type Target struct {
+	Warehouse *config.Warehouse
+	Upstream  *config.Upstream
+	Catalog   upstream.Catalog
+
+	// scope names the catalog in the cache. It does not depend on the warehouse's name, so
+	// replicas that are partway through a change of configuration still invalidate each other.
+	scope  string
+	cache  *cache.Cache
+	traits atomic.Pointer[knownTraits]
+}
+
+type knownTraits struct {
+	*model.Traits
+	until time.Time
+}
+
+// Target finds the catalog for a resource. It calls no upstream.
+func (s *Service) Target(r model.Resource) (*Target, error) {
+	if target, ok := s.targets.Get(r.Warehouse); ok {
+		return target, nil
+	}
+	warehouse, ok := s.config.Warehouse(r.Warehouse)
+	if !ok {
+		return nil, model.Errorf(http.StatusNotFound, model.TypeNoSuchWarehouse, "Warehouse does not exist: %s", r.Warehouse)
+	}
+	catalog, err := s.upstreams[warehouse.Upstream].Catalog(warehouse)
+	if err != nil {
+		return nil, err
+	}
+	target := &Target{Warehouse: warehouse, Upstream: s.config.Upstreams[warehouse.Upstream], Catalog: catalog, cache: s.cache}
+	address := target.Upstream.URI + target.Upstream.Region
+	if target.IsLocal() {
+		address = s.config.Server.DataDir
+	}
+	target.scope = digest(warehouse.Upstream, address, warehouse.Catalog, warehouse.Prefix)
+	s.targets.Add(r.Warehouse, target)
+	return target, nil
+}
+
+// IsLocal reports whether the catalog is the embedded one.
+func (t *Target) IsLocal() bool { return t.Upstream.Type == "local" }
+
+// Traits returns what the catalog can do. Replicas share the answer, so that one that
+// has just started can serve cached tables without the upstream.
+func (t *Target) Traits(ctx context.Context) (*model.Traits, error) {
+	if t.IsLocal() {
+		return t.Catalog.Traits(ctx)
+	}
+	known := t.traits.Load()
+	if known != nil && time.Now().Before(known.until) {
+		return known.Traits, nil
+	}
+	request := cache.Request{Key: t.scope + "/traits/" + digest(string(rawjson.Of(t.Upstream))), TTL: traitsTTL}
+	traits, err := cache.Get(ctx, t.cache, request,
+		func(ctx context.Context, _ *cache.Value) (cache.Value, error) {
+			traits, err := t.Catalog.Traits(ctx)
+			return cache.Value{Body: rawjson.Of(traits)}, err
+		},
+		func(value cache.Value) (traits *model.Traits, err error) {
+			return traits, json.Unmarshal(value.Body, &traits)
+		})
+	if err != nil {
+		if known != nil {
+			return known.Traits, nil
+		}
+		return nil, err
+	}
+	t.traits.Store(&knownTraits{Traits: traits, until: time.Now().Add(traitsTTL)})
+	return traits, nil
+}
+
+// Generations are named in folded case, since a catalog that folds has one table for many spellings.
+func (t *Target) objectGeneration(r model.Resource) string {
+	return t.scope + "/object/" + model.Fold(pathOf(r))
+}
+
+func (t *Target) namespaceGeneration(namespace []string) string {
+	return t.scope + "/namespace/" + model.Fold(strings.Join(namespace, model.LevelSeparator))
+}
+
+// request names the cached answer to op on r, guarded by one generation.
+func (t *Target) request(op model.Operation, r model.Resource, generation string) cache.Request {
+	return cache.Request{
+		Names: []string{generation}, Key: t.scope + "/" + string(op) + "/" + pathOf(r),
+		TTL: t.Warehouse.Cache.TTL, StaleIfError: t.Warehouse.Cache.StaleIfError,
+	}
+}
+
+func (t *Target) labelled(r model.Resource, table *model.Table) labels.Object {
+	return labels.Object{
+		Resource: r, Warehouse: t.Warehouse, Upstream: t.Upstream.Name, Catalog: t.Warehouse.Catalog, Table: table,
+	}
+}
+
+// pathOf joins the names below the warehouse with a character that no name holds.
+func pathOf(r model.Resource) string {
+	return strings.Join(r.Namespace, model.LevelSeparator) + model.LevelSeparator + r.Name
+}
+
+func digest(parts ...string) string {
+	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
+	return hex.EncodeToString(sum[:16])
+}
