@@ -72,6 +72,7 @@ type Upstream struct {
 	Timeout          time.Duration           `yaml:"timeout"`
 	CommitTimeout    time.Duration           `yaml:"commit_timeout"`
 	MaxInFlight      int                     `yaml:"max_in_flight"`
+	Dialect          string                  `yaml:"dialect"`    // empty: recognised from the type and the config reply
 	FoldsCase        *bool                   `yaml:"folds_case"` // nil: as the type does
 	AllowRefNames    bool                    `yaml:"allow_ref_names"`
 	ChoosesLocations *bool                   `yaml:"chooses_locations"` // nil: as the type does
@@ -109,6 +110,8 @@ type Warehouse struct {
 	Storage     Storage        `yaml:"storage"`
 	Cache       WarehouseCache `yaml:"cache"`        // filled in from the top-level cache
 	MaskedFiles MaskedFiles    `yaml:"masked_files"` // filled in from the top-level masked_files
+	// FromWildcard is set if a wildcard gave the warehouse, and so a client chose its name.
+	FromWildcard bool `yaml:"-"`
 }
 
 // Storage is where a warehouse's files lie, and the gateway's own way to them.

@@ -57,6 +57,10 @@ func (c *checker) upstream(u *Upstream) {
 			}
 		}
 	}
+	if c.isSet(&u.Dialect) {
+		c.oneOf(&u.Dialect, "dialect", "standard", "databricks", "unity-oss", "glue", "s3tables", "polaris", "horizon",
+			"gravitino", "lakekeeper", "nessie", "biglake", "onelake", "seaweedfs")
+	}
 	c.baseURL(&u.URI)
 	c.login(&u.Auth, u)
 	if u.ReadAuth != nil {

@@ -30,7 +30,7 @@ func (c *Config) Warehouse(name string) (*Warehouse, bool) {
 		return nil, false
 	}
 	found := *c.wildcards[i]
-	found.Name, found.Catalog = name, name
+	found.Name, found.Catalog, found.FromWildcard = name, name, true
 	for _, other := range c.Warehouses {
 		if strings.EqualFold(other.Name, name) || !other.IsWildcard() && c.sameCatalog(other, &found) {
 			return nil, false

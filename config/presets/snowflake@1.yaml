@@ -6,7 +6,7 @@ rules:
   - {classify: pii.email, label: ["*semantic_category=email"]}
   - {classify: pii.phone, label: ["*semantic_category=phone_number"]}
   - {classify: pii.address, label: ["*semantic_category=*street_address"]}
-  - {classify: pii.location, label: ["*semantic_category=*city", "*semantic_category=*country", "*semantic_category=*county", "*semantic_category=*postal_code", "*semantic_category=administrative_area_*", "*semantic_category=us_state_or_territory", "*semantic_category=latitude", "*semantic_category=longitude", "*semantic_category=lat_long"]}
+  - {classify: pii.location, label: ["*semantic_category=city", "*semantic_category=us_city", "*semantic_category=*country", "*semantic_category=*county", "*semantic_category=*postal_code", "*semantic_category=administrative_area_*", "*semantic_category=us_state_or_territory", "*semantic_category=latitude", "*semantic_category=longitude", "*semantic_category=lat_long"]}
   - {classify: pii.ssn, label: ["*semantic_category=us_ssn", "*semantic_category=national_identifier"]}
   - {classify: pii.national_id, label: ["*semantic_category=national_identifier"]}
   - {classify: pii.tax_id, label: ["*semantic_category=tax_identifier"]}
