@@ -124,6 +124,9 @@ func (s diskStore) list(ctx context.Context, folder place, yield func(Entry) boo
 }
 
 func (s diskStore) prune(folder place) error {
+	if folder == s.root { // a root can be removed only from outside
+		s.root = s.anchor
+	}
 	return unlessMissing(s.in(folder, func(root *os.Root, start string) error {
 		var folders []string
 		err := walk(root, start, func(name string, d fs.DirEntry) error {

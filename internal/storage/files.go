@@ -86,6 +86,23 @@ func Open(ctx context.Context, options Options) (*Files, error) {
 	return f, nil
 }
 
+// Confine returns the same storage with folder as its only root.
+func (f *Files) Confine(folder string) (*Files, error) {
+	root, err := parseStrict(folder)
+	if err != nil {
+		return nil, err
+	}
+	if _, ok := outermost(f.roots, root); !ok {
+		return nil, &fs.PathError{Op: "open", Path: root.String(), Err: ErrOutside}
+	}
+	confined := *f
+	confined.roots = []place{root}
+	if len(f.localRoots) == 0 {
+		confined.localRoots = f.roots
+	}
+	return &confined, nil
+}
+
 func parseAll(locations []string) ([]place, error) {
 	places := make([]place, len(locations))
 	for i, location := range locations {
