@@ -82,8 +82,24 @@ func Open(ctx context.Context, options Options) (*Files, error) {
 	if f.localRoots, err = parseAll(options.LocalRoots); err != nil {
 		return nil, err
 	}
-	f.s3 = sync.OnceValues(func() (*s3Store, error) { return newS3Store(context.WithoutCancel(ctx), f.properties) })
+	f.s3 = onceSucceeded(func() (*s3Store, error) { return newS3Store(context.WithoutCancel(ctx), f.properties) })
 	return f, nil
+}
+
+// onceSucceeded is sync.OnceValues, except that a failure is not kept.
+func onceSucceeded[T any](load func() (T, error)) func() (T, error) {
+	var mu sync.Mutex
+	var value T
+	var loaded bool
+	return func() (_ T, err error) {
+		mu.Lock()
+		defer mu.Unlock()
+		if !loaded {
+			value, err = load()
+			loaded = err == nil
+		}
+		return value, err
+	}
 }
 
 // Confine returns the same storage with folder as its only root.
@@ -126,8 +142,14 @@ func Reaches(properties map[string]string, location string) bool {
 		return true
 	case schemeS3:
 		return hasS3Keys(properties) || properties[s3Credentials] != ""
+	case schemeGCS:
+		_, err = newGCSStore(properties)
+	case schemeADLS:
+		_, err = newADLSStore(properties, p)
+	default:
+		return false
 	}
-	return false
+	return !errors.Is(err, ErrNoCredentials)
 }
 
 // outermost returns the widest of the folders that holds p.
@@ -157,6 +179,10 @@ func (f *Files) storeOf(p place) (store, error) {
 		return diskStore{anchor: anchor, root: root}, nil
 	case schemeS3:
 		return f.s3()
+	case schemeGCS:
+		return newGCSStore(f.properties)
+	case schemeADLS:
+		return newADLSStore(f.properties, p)
 	}
 	return nil, fmt.Errorf("%s storage: %w", p.scheme, errors.ErrUnsupported)
 }
@@ -170,6 +196,9 @@ func (f *Files) with(ctx context.Context, op, location string, do func(store, pl
 	s, err := f.storeOf(p)
 	if err == nil {
 		err = ctx.Err()
+	}
+	if err == nil && p.path == "" && op != "list" && op != "prune" {
+		err = errNotRegular
 	}
 	if err == nil {
 		err = do(s, p)

@@ -168,11 +168,16 @@ func splitScheme(location string) (place, error) {
 	case schemeGCS, "gcs":
 		p.scheme = schemeGCS
 	case schemeADLS, "abfs", "wasb", "wasbs":
-		if container, host, _ := strings.Cut(p.bucket, "@"); container == "" || !onlyAlphanumericOr(host, ".-") {
+		container, host, _ := strings.Cut(p.bucket, "@")
+		if container == "" || !onlyAlphanumericOr(host, ".-") {
 			return place{}, errors.New("it must name container@account.dfs.core.windows.net")
 		}
 		p.scheme, punctuation = schemeADLS, ".-$@"
-		p.bucket = strings.ReplaceAll(strings.ToLower(p.bucket), ".blob.", ".dfs.")
+		host = strings.ToLower(host)
+		if account, domain, _ := strings.Cut(host, "."); strings.HasPrefix(domain, "blob.") {
+			host = account + ".dfs." + strings.TrimPrefix(domain, "blob.")
+		}
+		p.bucket = container + "@" + host
 	default:
 		punctuation = ".-_:"
 	}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/url"
 	"strings"
-	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awsconfig "github.com/aws/aws-sdk-go-v2/config"
@@ -24,7 +23,7 @@ const (
 )
 
 // ambientAWS is loaded once, so that the credentials which it finds are cached and renewed.
-var ambientAWS = sync.OnceValues(func() (aws.Config, error) {
+var ambientAWS = onceSucceeded(func() (aws.Config, error) {
 	return awsconfig.LoadDefaultConfig(context.Background())
 })
 
