@@ -1,13 +1,13 @@
 package local
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"database/sql"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"net/http"
 	"strings"
@@ -132,16 +132,30 @@ func (ch *change) outcome() outcome {
 	return outcome{Body: ch.body}
 }
 
-// fingerprint tells a retry from another request under the same key. It leaves out a new
-// table's location, which the gateway may choose anew for each try.
+// fingerprint tells a retry from another request under the same key. It leaves out
+// locations, because the gateway may choose a new table's anew for each try.
 func fingerprint(call *model.Call) string {
-	body := call.Body
-	if members := (document{}); (call.Op == model.CreateTable || call.Op == model.CreateView) && json.Unmarshal(body, &members) == nil {
-		delete(members, "location")
-		body = members.bytes()
-	}
-	sum := sha256.Sum256(fmt.Appendf(nil, "%s %q %q %t %s", call.Op, call.Namespace, call.Name, purgeRequested(call), body))
+	var body any
+	decoder := json.NewDecoder(bytes.NewReader(call.Body))
+	decoder.UseNumber()
+	_ = decoder.Decode(&body) // a malformed body is refused, whatever its fingerprint
+	dropLocations(body)
+	sum := sha256.Sum256(encode([]any{call.Op, call.Namespace, call.Name, purgeRequested(call), body}))
 	return hex.EncodeToString(sum[:16])
+}
+
+func dropLocations(value any) {
+	switch value := value.(type) {
+	case node:
+		delete(value, "location")
+		for _, member := range value {
+			dropLocations(member)
+		}
+	case []any:
+		for _, item := range value {
+			dropLocations(item)
+		}
+	}
 }
 
 func (c *Catalog) outcomeOf(ctx context.Context, q querier, call *model.Call) (*outcome, error) {
@@ -182,7 +196,8 @@ func (c *Catalog) remember(ctx context.Context, tx *sql.Tx, call *model.Call, o 
 func (c *Catalog) replay(ctx context.Context, call *model.Call, o *outcome) (*model.Reply, error) {
 	switch {
 	case o.Request != fingerprint(call):
-		return nil, model.BadRequest("this Idempotency-Key has been used for another request")
+		// Not 400, on which a client would delete its files.
+		return nil, unprocessable("this Idempotency-Key has been used for another request")
 	case o.Status != 0:
 		return nil, &model.Error{Status: o.Status, Type: o.Type, Message: o.Message}
 	case o.Body != nil:
@@ -218,4 +233,8 @@ func commitFailed(format string, args ...any) error {
 
 func alreadyExists(format string, args ...any) error {
 	return model.Errorf(http.StatusConflict, model.TypeAlreadyExists, format, args...)
+}
+
+func unprocessable(format string, args ...any) error {
+	return model.Errorf(http.StatusUnprocessableEntity, "UnprocessableEntityException", format, args...)
 }

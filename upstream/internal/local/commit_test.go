@@ -145,7 +145,7 @@ func TestIdempotencyKeys(t *testing.T) {
 	home := c.must(call(model.LoadNamespaceMetadata, "ns", "")).text("properties.location")
 	created := c.must(keyed("create", createCall("t", `"location":"`+home+`/one"`)))
 	c.expect(c.must(keyed("CREATE", createCall("t", `"location":"`+home+`/two"`))), "metadata-location", created.at("metadata-location"))
-	c.refuses(keyed("create", createCall("other")), 400, "another request")
+	c.refuses(keyed("create", createCall("other")), 422, "another request")
 
 	early, first := keyed("early", appendCall("t", 2)), keyed("first", appendCall("t", 1))
 	c.refuses(early, 409, "main is missing")

@@ -129,8 +129,7 @@ func (c *Catalog) updateProperties(ctx context.Context, call *model.Call, ch *ch
 	removals := slices.Compact(slices.Sorted(slices.Values(request.Removals)))
 	for _, key := range removals {
 		if _, ok := request.Updates[key]; ok {
-			return model.Errorf(http.StatusUnprocessableEntity, "UnprocessableEntityException",
-				"Invalid namespace update, cannot simultaneously set and remove key: %s", key)
+			return unprocessable("Invalid namespace update, cannot simultaneously set and remove key: %s", key)
 		}
 	}
 	ch.apply = func(tx *sql.Tx) error {
