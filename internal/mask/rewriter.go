@@ -2,40 +2,355 @@ package mask
 
 import (
 	"context"
-	"errors"
 	"io"
+	"runtime"
+	"sync"
 
 	"github.com/apache/iceberg-go"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/bergway/bergway/internal/model"
 )
 
-// A Rewriter runs jobs within one budget of memory and of cores.
-type Rewriter struct{}
+// lookahead is how many chunks of one file may be under way, for each core. Most of
+// them only wait, for the source or for their turn to be written.
+const lookahead = 8
 
-// NewRewriter returns a Rewriter whose jobs together hold about memoryBudget bytes.
-func NewRewriter(memoryBudget int64) *Rewriter { return &Rewriter{} }
+// A Rewriter runs jobs within one budget of memory and of cores.
+type Rewriter struct {
+	budget int64
+	memory *semaphore.Weighted
+	// cores is held while decoding, and jobs from a file's footer to its end.
+	cores, jobs *semaphore.Weighted
+	workspaces  workspaces
+}
+
+// NewRewriter returns a Rewriter whose jobs together hold about memoryBudget bytes,
+// apart from their footers and deletes. A page that needs more is worked on alone.
+func NewRewriter(memoryBudget int64) *Rewriter {
+	budget, cores := max(memoryBudget, 1), int64(runtime.GOMAXPROCS(0))
+	return &Rewriter{
+		budget: budget, memory: semaphore.NewWeighted(budget),
+		cores: semaphore.NewWeighted(cores), jobs: semaphore.NewWeighted(2 * cores),
+	}
+}
+
+// workspaces keep buffers from one chunk to the next, until they lie idle.
+type workspaces struct {
+	buffers           bufferPool
+	readers, encoders sync.Pool
+}
+
+func (w *workspaces) reader() *columnReader {
+	if r, ok := w.readers.Get().(*columnReader); ok {
+		return r
+	}
+	return new(columnReader)
+}
+
+func (w *workspaces) putReader(r *columnReader) {
+	r.columnState, r.decoder.chunkState = columnState{}, chunkState{}
+	if cap(r.decoder.pageBytes)+cap(r.decoder.dictionaryBytes)+cap(r.decoder.expanded.data) <= 2*readWindow {
+		w.readers.Put(r)
+	}
+}
+
+func (w *workspaces) encoder() *chunkEncoder {
+	if e, ok := w.encoders.Get().(*chunkEncoder); ok {
+		return e
+	}
+	return new(chunkEncoder)
+}
+
+func (w *workspaces) putEncoder(e *chunkEncoder) {
+	e.encoderState = encoderState{}
+	if cap(e.body)+cap(e.dictionary.data) <= readWindow {
+		w.encoders.Put(e)
+	}
+}
 
 // Rewrite writes the masked file to w. After an error, what was written is of no use.
-func (r *Rewriter) Rewrite(ctx context.Context, job Job, w io.Writer) (Result, error) {
-	return Result{}, errors.ErrUnsupported
+// It may be called by any number of goroutines, and leaves none running.
+func (r *Rewriter) Rewrite(ctx context.Context, job Job, w io.Writer) (result Result, err error) {
+	defer survive(&err)
+	if err := r.jobs.Acquire(ctx, 1); err != nil {
+		return Result{}, err
+	}
+	defer r.jobs.Release(1)
+	run, err := r.prepare(&job, w)
+	if err != nil {
+		return Result{}, err
+	}
+	if _, err := run.out.Write([]byte(magic)); err != nil {
+		return Result{}, err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	queue := make(chan *task, lookahead*runtime.GOMAXPROCS(0))
+	group.Go(func() error { return run.dispatch(ctx, group, queue) })
+	group.Go(func() error { return run.collect(ctx, queue) })
+	err = group.Wait()
+	for t := range queue { // left by an error
+		r.memory.Release(t.memory)
+	}
+	if err != nil {
+		return Result{}, err
+	}
+	return run.out.finish()
 }
 
-// Positions is a set of deleted row positions in one data file.
-type Positions struct{}
-
-// EqualityDeletes holds the rows of one equality delete file.
-type EqualityDeletes struct{}
-
-// ReadPositionDeletes reads a Parquet position delete file, by data file path.
-func ReadPositionDeletes(ctx context.Context, file Source) (map[string]*Positions, error) {
-	return nil, errors.ErrUnsupported
+// A rewrite is a job under way.
+type rewrite struct {
+	*Rewriter
+	file     *sourceFile
+	secrets  secrets
+	selector *selector
+	out      *output
 }
 
-// ReadDeletionVector reads the blob at offset in a Puffin file.
-func ReadDeletionVector(file Source, offset, length int64) (*Positions, error) {
-	return nil, errors.ErrUnsupported
+func (r *Rewriter) prepare(job *Job, w io.Writer) (*rewrite, error) {
+	masks, err := masksOf(job)
+	if err != nil {
+		return nil, err
+	}
+	run := &rewrite{Rewriter: r, secrets: secrets{salt: job.Salt, hashKey: job.HashKey}}
+	if run.file, err = openSource(job.Source); err != nil {
+		return nil, err
+	}
+	p := &planner{file: run.file, constants: job.Constants, secrets: run.secrets, masks: masks, hidesRows: job.Restrictions.Filter != nil}
+	schema, err := p.plan(job.Schema, job.NameMapping)
+	if err != nil {
+		return nil, err
+	}
+	if len(p.leaves) == 0 {
+		return nil, cannotMask("the table has no column that Parquet can store")
+	}
+	run.out = newOutput(w, schema, p.leaves)
+	run.selector, err = newSelector(run.file, job)
+	return run, err
 }
 
-// ReadEqualityDeletes reads a Parquet equality delete file.
-func ReadEqualityDeletes(ctx context.Context, file Source, schema *iceberg.Schema, mapping iceberg.NameMapping, fieldIDs []int) (*EqualityDeletes, error) {
-	return nil, errors.ErrUnsupported
+// masksOf refuses masks that a rewrite would otherwise pass over.
+func masksOf(job *Job) (map[int]model.Action, error) {
+	maskable := map[int]bool{}
+	var note func(fields []iceberg.NestedField, depth int) error
+	note = func(fields []iceberg.NestedField, depth int) error {
+		if depth > maxNesting/2 {
+			return cannotMask("the table's schema is nested more than %d deep", maxNesting/2)
+		}
+		for _, field := range fields {
+			maskable[field.ID] = true
+			if nested, ok := field.Type.(iceberg.NestedType); ok {
+				if err := note(nested.Fields(), depth+1); err != nil {
+					return err
+				}
+			}
+			if m, ok := field.Type.(*iceberg.MapType); ok {
+				anyField(m.KeyField(), func(f iceberg.NestedField) bool { delete(maskable, f.ID); return false })
+			}
+		}
+		return nil
+	}
+	if err := note(job.Schema.Fields(), 0); err != nil {
+		return nil, err
+	}
+	masks := map[int]model.Action{}
+	for _, m := range job.Restrictions.Masks {
+		if !maskable[m.FieldID] || m.Action == "" || masks[m.FieldID] != "" {
+			return nil, cannotMask("the mask on the field %d is empty or repeated, or the field is unknown or in a map's key", m.FieldID)
+		}
+		masks[m.FieldID] = m.Action
+	}
+	return masks, nil
+}
+
+// A task makes one chunk of the output.
+type task struct {
+	group  *rowGroup
+	column int
+	keep   rowSet
+	rows   int64
+	// copied is set if the source's chunk goes to the output as it is.
+	copied bool
+	// memory is reserved until the chunk is written.
+	memory int64
+	// done is closed when chunk is ready. It is nil for a chunk too large to hold, which
+	// is made when its turn comes, and streamed.
+	done  chan struct{}
+	chunk chunk
+}
+
+// dispatch starts the tasks in the order of the output. Memory is reserved in that
+// order too, so the task that is next to be written never waits for any.
+func (r *rewrite) dispatch(ctx context.Context, workers *errgroup.Group, queue chan<- *task) (err error) {
+	defer close(queue)
+	defer survive(&err)
+	var position int64
+	for i := range r.file.groups {
+		group := &r.file.groups[i]
+		keep, rows, err := r.selectRows(ctx, group, position)
+		if err != nil {
+			return err
+		}
+		if position += group.NumRows; rows == 0 {
+			continue
+		}
+		for column := range r.out.leaves {
+			t := r.newTask(group, column, keep, rows)
+			if err := r.memory.Acquire(ctx, t.memory); err != nil {
+				return err
+			}
+			select {
+			case queue <- t:
+			case <-ctx.Done():
+				r.memory.Release(t.memory)
+				return ctx.Err()
+			}
+			if t.done != nil {
+				workers.Go(func() error {
+					err := r.run(ctx, t)
+					if err == nil {
+						close(t.done)
+					}
+					return err
+				})
+			}
+		}
+	}
+	return nil
+}
+
+func (r *rewrite) selectRows(ctx context.Context, group *rowGroup, position int64) (rowSet, int64, error) {
+	if r.selector == nil {
+		return nil, group.NumRows, nil
+	}
+	var memory int64
+	for _, l := range r.selector.scan.leaves {
+		if column := l.input(r.file); column != nil {
+			memory += memoryToDecode(&group.Columns[column.column].Metadata)
+		}
+	}
+	memory = min(memory, r.budget)
+	if err := r.memory.Acquire(ctx, memory); err != nil {
+		return nil, 0, err
+	}
+	defer r.memory.Release(memory)
+	return r.selector.rows(ctx, group, position, &r.workspaces)
+}
+
+func (r *rewrite) newTask(group *rowGroup, column int, keep rowSet, rows int64) *task {
+	t := &task{group: group, column: column, keep: keep, rows: rows, chunk: chunk{pool: &r.workspaces.buffers}}
+	l := r.out.leaves[column]
+	// working is for making the chunk, and held is for keeping it until its turn.
+	working, held := int64(4*pageBytes), int64(0)
+	if input := l.input(r.file); input != nil {
+		source := &group.Columns[input.column].Metadata
+		// A dictionary may hold values that its own rows never use. Arrow's writers give
+		// each row group all the values of a categorical column, hidden rows' included.
+		if l.source != nil && l.convert == nil && l.action == "" && keep == nil && (r.selector == nil || !source.hasDictionary()) {
+			t.copied, working = true, min(source.CompressedSize, readWindow)
+		} else {
+			working += memoryToDecode(source)
+		}
+		if l.source != nil {
+			held = source.CompressedSize
+		}
+		if l.action == model.SHA256Global || l.action == model.SHA256QueryLocal || l.action == model.KeyedHash {
+			held = max(held, min(source.NumValues, maxGroupRows)*36)
+		}
+	}
+	if held <= r.budget/4 {
+		t.done, working = make(chan struct{}), working+held
+	}
+	t.memory = min(working, r.budget)
+	return t
+}
+
+// memoryToDecode is an estimate. Where the footer does not count the pages, the whole
+// chunk may be one.
+func memoryToDecode(c *chunkMetadata) int64 {
+	var pages int64
+	for _, count := range c.PageCounts {
+		pages += int64(count.Count)
+	}
+	return min(c.CompressedSize, readWindow) + 2*min(max(c.UncompressedSize, 0)/max(pages, 1), maxPage)
+}
+
+// collect writes the chunks in order.
+func (r *rewrite) collect(ctx context.Context, queue <-chan *task) (err error) {
+	defer survive(&err)
+	for t := range queue {
+		if err := r.write(ctx, t); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *rewrite) write(ctx context.Context, t *task) error {
+	defer r.memory.Release(t.memory)
+	if t.done == nil {
+		t.chunk.stream = r.out
+		if err := r.run(ctx, t); err != nil {
+			return err
+		}
+	} else {
+		select {
+		case <-t.done:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return r.out.addChunk(&t.chunk, t.column, t.rows)
+}
+
+func (r *rewrite) run(ctx context.Context, t *task) (err error) {
+	l := r.out.leaves[t.column]
+	defer func() { err = inColumn(l.name, err) }()
+	defer survive(&err)
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if !t.copied {
+		return r.reencode(ctx, t, l)
+	}
+	pages := newPageReader(r.file, t.group, l.source, &r.workspaces.buffers)
+	defer pages.close()
+	return t.chunk.copyFrom(pages, l)
+}
+
+func (r *rewrite) reencode(ctx context.Context, t *task, l *leaf) error {
+	// The first bytes are fetched without a core, so that a slow store leaves none idle.
+	pages, err := l.fetch(r.file, t.group, &r.workspaces.buffers)
+	if err != nil {
+		return err
+	}
+	defer pages.close()
+	if err := r.cores.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer r.cores.Release(1)
+
+	reader, encoder := r.workspaces.reader(), r.workspaces.encoder()
+	defer r.workspaces.putReader(reader)
+	defer r.workspaces.putEncoder(encoder)
+	if err := reader.open(l, pages, t.group.NumRows, t.keep, r.secrets); err != nil {
+		return err
+	}
+	if err := encoder.open(l, &t.chunk); err != nil {
+		return err
+	}
+	for ctx.Err() == nil {
+		b, err := reader.next()
+		if err != nil {
+			return err
+		}
+		if b == nil {
+			return encoder.finish()
+		}
+		if err := encoder.add(b); err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
 }
