@@ -43,7 +43,7 @@ func (c *checker) labelSources(u *Upstream) {
 	if !c.isSet(&u.LabelSources) {
 		u.LabelSources = []LabelSource{{Type: "catalog"}}
 		if isOpenSourceUnity(u) {
-			c.warnf(&u.LabelSources, "the uri is that of open source Unity Catalog, which has no tags, so none are read; "+
+			c.warnf(&u.LabelSources, "this is open source Unity Catalog, which has no tags, so none are read; "+
 				"set label_sources to say where labels are")
 		} else if u.Type == "unity" || u.Type == "glue" {
 			u.LabelSources = append(u.LabelSources, LabelSource{Type: "tags"})
@@ -71,6 +71,9 @@ func (c *checker) labelSources(u *Upstream) {
 
 // isOpenSourceUnity goes by the path, which Databricks also uses for its older endpoint.
 func isOpenSourceUnity(u *Upstream) bool {
+	if u.Dialect != "" {
+		return u.Dialect == "unity-oss"
+	}
 	address, err := url.Parse(strings.ToLower(u.URI))
 	return err == nil && u.Type == "unity" &&
 		strings.HasSuffix(address.Path, "/unity-catalog/iceberg") && !strings.Contains(address.Hostname(), "databricks")

@@ -69,7 +69,6 @@ func (c apiClient) call(ctx context.Context, method, path string, body []byte, i
 	request.Header.Set("Accept", cmp.Or(c.accept, "application/json"))
 	if body != nil {
 		request.Header.Set("Content-Type", "application/json")
-		request.Header["Idempotency-Key"] = nil // as in net/http: safe to send again, and not sent itself
 	}
 	response, err := c.http.Do(request)
 	if err != nil {

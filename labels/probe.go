@@ -6,6 +6,7 @@ import (
 	"net/http"
 
 	"github.com/bergway/bergway/internal/model"
+	"github.com/bergway/bergway/upstream"
 )
 
 // A Finding says how one label source fared on one object.
@@ -60,8 +61,8 @@ func (s *tagSource) advice(err error, labels int) string {
 		return "if this table has tags, they are hidden from the login, which needs " + s.api.needs()
 	case errors.Is(err, context.DeadlineExceeded):
 		return "the source did not answer within the upstream's timeout; raise that, or check the address"
-	case refused && r.status == http.StatusUnauthorized:
-		return "the source does not accept the login"
+	case errors.Is(err, upstream.ErrLogin), refused && r.status == http.StatusUnauthorized:
+		return "the gateway could not log in to the source; check its auth"
 	case refused && (r.status == http.StatusTooManyRequests || r.code == "ThrottlingException"):
 		return "the source is throttling; raise its ttl, or lower its concurrency"
 	case refused && r.status >= http.StatusInternalServerError:
