@@ -15,8 +15,8 @@ import (
 // all below. A * matches any run of characters within one level, and backticks quote
 // a name. The zero Pattern covers nothing.
 type Pattern struct {
-	text          string
-	exact, folded []glob
+	text                 string
+	exact, lower, folded []glob
 }
 
 // A glob is the literal parts of one level, with a * between each two.
@@ -59,11 +59,8 @@ func ParsePattern(text string) (Pattern, error) {
 		if err := level.check(); err != nil {
 			return Pattern{}, fmt.Errorf("the resource %q is not valid: %w", text, err)
 		}
-		folded := make(glob, len(level))
-		for i, part := range level {
-			folded[i] = model.Fold(part)
-		}
-		p.folded = append(p.folded, folded)
+		p.lower = append(p.lower, level.mapped(lowerCase))
+		p.folded = append(p.folded, level.mapped(model.Fold))
 	}
 	return p, nil
 }
@@ -111,6 +108,50 @@ func contains(outer, inner []glob) bool {
 		}
 	}
 	return true
+}
+
+// agrees reports whether the levels that p and a name both have match as a grant's
+// must: exactly, or but for case where the upstream folds it.
+func (p *Pattern) agrees(levels []level, foldsCase bool) bool {
+	for i := range min(len(levels), len(p.exact)) {
+		name := levels[i].name
+		if !p.exact[i].matches(name) && (!foldsCase || !p.lower[i].matches(lowerCase(name))) {
+			return false
+		}
+	}
+	return true
+}
+
+// lowerCase equates only what every upstream that folds case does. Unlike model.Fold,
+// it leaves alone letters such as the Kelvin sign, so it is safe where a match allows.
+func lowerCase(s string) string {
+	return strings.Map(func(r rune) rune {
+		if lower := unicode.ToLower(r); unicode.ToUpper(lower) == r {
+			return lower
+		}
+		return r
+	}, s)
+}
+
+func (g glob) mapped(f func(string) string) glob {
+	out := make(glob, len(g))
+	for i, part := range g {
+		out[i] = f(part)
+	}
+	return out
+}
+
+// overlaps reports whether some name matches both.
+func (g glob) overlaps(h glob) bool {
+	switch {
+	case len(g) == 1:
+		return h.matches(g[0])
+	case len(h) == 1:
+		return g.matches(h[0])
+	}
+	gEnd, hEnd := g[len(g)-1], h[len(h)-1]
+	return (strings.HasPrefix(g[0], h[0]) || strings.HasPrefix(h[0], g[0])) &&
+		(strings.HasSuffix(gEnd, hEnd) || strings.HasSuffix(hEnd, gEnd))
 }
 
 func (g glob) check() error {

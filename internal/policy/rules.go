@@ -16,6 +16,9 @@ type Rules struct {
 	Denies     []Deny      `yaml:"denies"`
 	Masks      []Mask      `yaml:"masks"`
 	RowFilters []RowFilter `yaml:"row_filters"`
+	// GroupsOf gives the groups of each subject that the configuration knows, such as
+	// client:etl. Only warnings use it.
+	GroupsOf map[string][]string `yaml:"-"`
 }
 
 // An Include names a file of rules that apply only within Scope.

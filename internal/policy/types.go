@@ -16,6 +16,8 @@ type Request struct {
 	Now       time.Time
 	// Facts is nil for a decision by names alone.
 	Facts *Facts
+	// Explain asks for [Decision.MaskedBy].
+	Explain bool
 }
 
 // Facts are what the upstream and the label sources say of a table or a view.
@@ -32,7 +34,21 @@ type Facts struct {
 type RuleRef struct {
 	Name string         `json:"name"`
 	At   model.Position `json:"at"`
+	Kind Kind           `json:"kind"`
+	// Where is a row filter's text. It is for the policy's owners, not for callers or the audit.
+	Where string `json:"-"`
 }
+
+// A Kind is the list that a rule is in.
+type Kind string
+
+// The kinds of rule.
+const (
+	KindGrant     Kind = "grant"
+	KindDeny      Kind = "deny"
+	KindMask      Kind = "mask"
+	KindRowFilter Kind = "row filter"
+)
 
 // A Decision answers a Request.
 type Decision struct {
@@ -51,6 +67,8 @@ type Decision struct {
 	Restrictions model.Restrictions
 	Delivery     model.Delivery
 	Exposed      map[string]string
+	// MaskedBy gives the masks, observed ones too, that are aimed at each field id.
+	MaskedBy map[int][]RuleRef
 
 	// Until is when the last grant that allows this expires. Zero is never.
 	Until time.Time
