@@ -143,7 +143,7 @@ func (b *bounds) forFooter(s *statistics, f form) {
 
 // forManifest gives the bounds in Iceberg's binary form, or nil. Engines answer min and
 // max from those of any type but string, so these are exact or absent.
-func (b *bounds) forManifest(f form) (lower, upper []byte) {
+func (b *bounds) forManifest(f form, promote conversion) (lower, upper []byte) {
 	switch {
 	case !b.usable():
 	case f.kind == kindString:
@@ -153,6 +153,12 @@ func (b *bounds) forManifest(f form) (lower, upper []byte) {
 	case b.loose || len(b.lower) > maxBound || len(b.upper) > maxBound || f.kind == kindFloat && !b.nansKnown:
 	case f.kind == kindDecimal:
 		return shortest(bigEndian(nil, b.lower, f)), shortest(bigEndian(nil, b.upper, f))
+	case promote != nil:
+		lower, lowerFits := promote(nil, b.lower)
+		upper, upperFits := promote(nil, b.upper)
+		if lowerFits && upperFits {
+			return lower, upper
+		}
 	default:
 		return b.lower, b.upper
 	}

@@ -61,7 +61,7 @@ type Result struct {
 	Size         int64
 	SplitOffsets []int64
 	// The metrics of a manifest entry, by field id. Bounds are in Iceberg's binary
-	// form. A field is left out of a map where its figure is not known.
+	// form of the type in Job.Schema. A field is left out of a map where its figure is not known.
 	ColumnSizes, ValueCounts, NullCounts, NaNCounts map[int]int64
 	LowerBounds, UpperBounds                        map[int][]byte
 }

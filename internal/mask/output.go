@@ -213,7 +213,7 @@ func (o *output) result() Result {
 		if l.form.kind == kindFloat && total.bounds.nansKnown {
 			r.NaNCounts[l.id] = total.bounds.nans
 		}
-		if lower, upper := total.bounds.forManifest(l.form); lower != nil && upper != nil {
+		if lower, upper := total.bounds.forManifest(l.form, l.promote); lower != nil && upper != nil {
 			r.LowerBounds[l.id], r.UpperBounds[l.id] = lower, upper
 		}
 	}

@@ -28,6 +28,8 @@ type leaf struct {
 	source  *node
 	convert conversion
 	action  model.Action
+	// promote is set if the output keeps a form from which the table's was promoted.
+	promote conversion
 
 	// filler takes the place of a source.
 	filler *filler
@@ -293,7 +295,7 @@ func (p *planner) primitive(field iceberg.NestedField, source *node, at place) (
 			return nil, inColumn(at.name, err)
 		}
 	} else if p.only == nil && stored.servesAs(table) {
-		l.form, l.convert = stored, nil
+		l.form, l.convert, l.promote = stored, nil, l.convert
 	}
 	p.addLeaf(l, field.ID, at)
 	return &planned{element: l.form.element(field.Type)}, nil
