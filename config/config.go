@@ -139,6 +139,7 @@ type Vending struct {
 	ExternalID string        `yaml:"external_id"`
 	STSURI     string        `yaml:"sts_uri"`
 	Lifetime   time.Duration `yaml:"lifetime"`
+	KMSKeys    []string      `yaml:"kms_keys"`
 }
 
 // WarehouseCache says how long one warehouse's answers are reused.

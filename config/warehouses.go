@@ -181,7 +181,12 @@ func (c *checker) storage(s *Storage) {
 		c.failf(&v.RoleARN, "must be an ARN such as arn:aws:iam::123456789012:role/name")
 	}
 	c.baseURL(&v.STSURI)
-	if orDefault(c, &v.Lifetime, time.Hour); v.Lifetime < 15*time.Minute || v.Lifetime > 12*time.Hour {
-		c.failf(&v.Lifetime, "must be between 15m and 12h, as STS demands")
+	if orDefault(c, &v.Lifetime, time.Hour); v.Lifetime < time.Second || v.Lifetime > 12*time.Hour {
+		c.failf(&v.Lifetime, "must be between 1s and 12h, the longest that STS allows")
+	}
+	for i, key := range v.KMSKeys {
+		if !strings.HasPrefix(key, "arn:") {
+			c.failf(&v.KMSKeys[i], "must be an ARN such as arn:aws:kms:us-east-1:123456789012:key/id")
+		}
 	}
 }

@@ -20,6 +20,8 @@ type Call struct {
 	IdempotencyKey string
 	// Vend asks the upstream for storage credentials.
 	Vend bool
+	// Sign asks for the settings of the upstream's remote signer instead. Vend is set with it.
+	Sign bool
 	// AsReader sends the call under the upstream's read_auth identity.
 	AsReader bool
 }
