@@ -72,9 +72,3 @@ func (t *Table) Plan(ctx context.Context, q scan.Query) ([]scan.Task, error) {
 	}
 	return masked, nil
 }
-
-// Warm builds a snapshot's files ahead of the first read. It calls report from one
-// goroutine at a time.
-func (t *Table) Warm(ctx context.Context, snapshot *scan.Snapshot, report func(Progress)) error {
-	return t.view.ensureList(ctx, t.ver, t.ver.listKey(t.view, snapshot), report)
-}
