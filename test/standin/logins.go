@@ -31,7 +31,7 @@ const (
 
 const (
 	googleTokenPath = "/google/token"
-	stsPath         = "/sts/"
+	stsPath         = "/sts"
 )
 
 // A session is a token, or a set of temporary AWS keys, that the server has issued.

@@ -86,7 +86,7 @@ func (s *Server) login(id, secret string) Settings {
 
 // RoleAuth returns an `auth` that signs with temporary keys from this server's STS.
 func (s *Server) RoleAuth() Settings {
-	return s.login(GatewayID, GatewaySecret).With("role_arn", RoleARN).With("external_id", ExternalID).With("sts_uri", s.URL+strings.TrimSuffix(stsPath, "/"))
+	return s.login(GatewayID, GatewaySecret).With("role_arn", RoleARN).With("external_id", ExternalID).With("sts_uri", s.URL+stsPath)
 }
 
 func (s *Server) serviceAccountFile(id string) string {
