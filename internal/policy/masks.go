@@ -38,6 +38,8 @@ func actionNames() [10]model.Action {
 	}
 }
 
+func (set actions) first() model.Action { return actionNames()[bits.TrailingZeros16(uint16(set))] }
+
 // actionOf returns 0 for an unknown action.
 func actionOf(action model.Action) actions {
 	for i, name := range actionNames() {
@@ -84,7 +86,7 @@ func combine(f *model.Field, set actions) (model.Action, bool) {
 	switch {
 	case set&^fitting(f) != 0:
 	case set&(set-1) == 0:
-		return actionNames()[bits.TrailingZeros16(uint16(set))], true
+		return set.first(), true
 	case set&^textActions == 0:
 		return model.MaskAlphanum, true
 	case set == dateActions:

@@ -75,39 +75,25 @@ func (r *restricter) wantedMasks(hits []hit) map[int]actions {
 	for _, m := range r.Upstream.Masks {
 		wanted[m.FieldID] |= cmp.Or(actionOf(m.Action), replaceWithNull)
 	}
-	if r.req.Explain {
-		r.decision.MaskedBy = map[int][]RuleRef{}
-	}
 	var masks []*rule
 	for i, class := range r.classes {
 		if len(r.carriers[i]) == 0 {
 			continue
 		}
-		alreadyObserved := len(r.observed)
 		masks, r.observed = r.decision.sift(&r.req, onClass(masks[:0], hits, class), r.observed)
 		r.restricting = append(r.restricting, masks...)
+		if len(masks) == 0 {
+			continue
+		}
 		var set actions
 		for _, m := range masks {
 			set |= m.action
 		}
 		for _, field := range r.carriers[i] {
-			if set != 0 {
-				wanted[field.ID] |= set
-			}
-			if r.req.Explain {
-				r.explain(field, slices.Concat(masks, r.observed[alreadyObserved:]))
-			}
+			wanted[field.ID] |= set
 		}
 	}
 	return wanted
-}
-
-func (r *restricter) explain(field *model.Field, masks []*rule) {
-	for _, ref := range refs(masks) {
-		if by := r.decision.MaskedBy; !slices.Contains(by[field.ID], ref) {
-			by[field.ID] = append(by[field.ID], ref)
-		}
-	}
 }
 
 // checkReadsNothingMasked keeps an included file from weakening a mask from elsewhere.

@@ -8,7 +8,7 @@ import (
 )
 
 // Rules lists every rule, by name.
-func (p *Policy) Rules() []RuleRef { return refs(slices.Clone(p.rules)) }
+func (p *Policy) Rules() []RuleRef { return slices.Clone(refs(slices.Clone(p.rules))) }
 
 // Matching lists the rules whose resource and classification fit a table or a view,
 // whomever they are aimed at and whether or not they are in force.
@@ -32,6 +32,22 @@ func (p *Policy) Matching(s Standing, foldsCase bool) []RuleRef {
 		}
 	}
 	return refs(rules)
+}
+
+// A MaskRef is a mask with the action that it asks for.
+type MaskRef struct {
+	RuleRef
+	Action model.Action
+}
+
+// MasksOn lists the masks that fit a column with these classifications, whomever they
+// are aimed at. Those that a [Decision] names are the ones that bind its caller.
+func (p *Policy) MasksOn(r model.Resource, classifications []string) []MaskRef {
+	var masks []MaskRef
+	for _, m := range onTable(nil, p.masks.find(nil, nil, appendLevels(nil, r)), classifications) {
+		masks = append(masks, MaskRef{m.ref[0], m.action.first()})
+	}
+	return masks
 }
 
 // BindFilter binds a SQL predicate to a table as a row filter's would be. It returns nil

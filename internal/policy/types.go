@@ -16,8 +16,6 @@ type Request struct {
 	Now       time.Time
 	// Facts is nil for a decision by names alone.
 	Facts *Facts
-	// Explain asks for [Decision.MaskedBy].
-	Explain bool
 }
 
 // Facts are what the upstream and the label sources say of a table or a view.
@@ -67,8 +65,6 @@ type Decision struct {
 	Restrictions model.Restrictions
 	Delivery     model.Delivery
 	Exposed      map[string]string
-	// MaskedBy gives the masks, observed ones too, that are aimed at each field id.
-	MaskedBy map[int][]RuleRef
 
 	// Until is when the last grant that allows this expires. Zero is never.
 	Until time.Time

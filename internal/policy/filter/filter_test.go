@@ -52,7 +52,7 @@ func bind(c *model.Columns, where string) (*model.Expr, error) {
 // The interop suite compares the rows that these keep with DuckDB's.
 var bindings = []struct{ where, want string }{
 	{`s = 'it''s'`, `s = 'it''s'`},
-	{`not s = 'a' and i < 3 or b`, `(s <> 'a' AND i < 3) OR b = true`},
+	{`not s = 'a' and i < 3 or b`, `(i < 3 AND s <> 'a') OR b = true`},
 	{`NOT (i < 3 OR NOT NOT s IS NULL)`, `i >= 3 AND s IS NOT NULL`},
 	{`3 < i -- a comment`, `i > 3`},
 	{`i NOT BETWEEN -1 AND +1`, `i < -1 OR i > 1`},
@@ -81,7 +81,7 @@ var bindings = []struct{ where, want string }{
 	{`l = 9007199254740993`, `l = 9007199254740993`},
 	{`money > 1.005`, `money > 1.00`},
 	{`money IN (-0.05, 1000, 1e2)`, `money IN (-0.05, 100.00)`},
-	{`d > 1`, `isnan(d) OR d > 1.0`},
+	{`d > 1`, `d > 1.0 OR isnan(d)`},
 	{`NOT d > 1`, `NOT isnan(d) AND d <= 1.0`},
 	{`d = 0`, `NOT isnan(d) AND d IN (-0.0, 0.0)`},
 	{`d < 0`, `NOT isnan(d) AND d < -0.0`},

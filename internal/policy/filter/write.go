@@ -103,8 +103,8 @@ func decimalText(l iceberg.DecimalLiteral) string {
 	return digits
 }
 
-// Format writes e for people, as SQL that keeps the same rows. It leaves out the null
-// guards that SQL implies.
+// Format writes e for people, as SQL. It leaves out the null
+// guards that SQL implies, and sorts conditions, so that their order makes no difference.
 func Format(e *model.Expr, columns *model.Columns) string {
 	return formatter{columns}.format(e, nil, false)
 }
@@ -133,6 +133,8 @@ func (f formatter) format(e *model.Expr, notNull []int, nested bool) string {
 		for i, child := range shown {
 			parts[i] = f.format(child, notNull, nested || len(shown) > 1)
 		}
+		slices.Sort(parts)
+		parts = slices.Compact(parts)
 		joined := strings.Join(parts, " "+strings.ToUpper(string(e.Op))+" ")
 		if nested && len(parts) > 1 {
 			return "(" + joined + ")"
