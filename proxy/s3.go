@@ -9,6 +9,7 @@ import (
 	"github.com/bergway/bergway/internal/masked"
 	"github.com/bergway/bergway/internal/model"
 	"github.com/bergway/bergway/internal/s3api"
+	"github.com/bergway/bergway/internal/vending"
 )
 
 // The operations that the audit records for the S3 endpoint.
@@ -81,7 +82,7 @@ func (x *exchange) openObject() (none s3api.Object, _ io.Closer, err error) {
 	if err != nil {
 		return none, nil, err
 	}
-	return x.readThrough(grant, bucket, key)
+	return vending.ReadThrough(x.ctx, x.access, grant, bucket, key)
 }
 
 func (x *exchange) openMasked(session s3api.Session, name string) (none s3api.Object, _ io.Closer, err error) {
@@ -115,8 +116,4 @@ func (x *exchange) authorizeRead(table model.Resource) (*access.Grant, error) {
 		x.record.Exposed, x.record.Delivery = grant.Decision.Exposed, string(grant.Decision.Delivery)
 	}
 	return grant, err
-}
-
-func (x *exchange) readThrough(*access.Grant, string, string) (s3api.Object, io.Closer, error) {
-	return s3api.Object{}, nil, model.Forbidden("this gateway serves masked files only")
 }

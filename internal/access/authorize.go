@@ -65,13 +65,24 @@ func (s *Service) Authorize(ctx context.Context, caller *model.Caller, privilege
 // AuthorizeObject decides on a table or a view that has been described.
 func (s *Service) AuthorizeObject(ctx context.Context, caller *model.Caller, privilege model.Privilege, object *Object) (*Grant, error) {
 	grant, err := s.grant(ctx, caller, privilege, object.Resource, object, object.Facts)
-	if err == nil && privilege == model.Read && runsAsAnother(object.Table) && s.config.Policy.Restricts(caller, s.now()) {
+	if err == nil && privilege == model.Read && runsAsAnother(object.Table) &&
+		(s.config.Policy.Restricts(caller, s.now()) || s.config.Policy.Denies(caller, s.now())) {
 		// The engine would read the view's tables under the owner's name, and so without this caller's masks.
 		grant.refuse("the view " + object.Resource.String() + " runs as another user, and " + caller.Subject +
-			" is subject to masks or row filters; define the view with SECURITY INVOKER")
+			" is subject to masks, row filters or denies; define the view with SECURITY INVOKER")
 		return grant, model.Forbidden("%s", grant.Decision.Reason)
 	}
 	return grant, err
+}
+
+// Unbound reports whether the caller would pass on r whatever its columns and labels are:
+// no mask, filter or deny by classification is aimed at them, or they may manage it.
+func (s *Service) Unbound(ctx context.Context, caller *model.Caller, r model.Resource) bool {
+	if decision, err := s.Decide(ctx, caller, model.Manage, r, nil); err == nil && decision.Allowed {
+		return true
+	}
+	decision, err := s.Decide(ctx, caller, model.List, r, nil)
+	return err == nil && decision.Allowed && !decision.NeedsFacts && !s.config.Policy.Restricts(caller, s.now())
 }
 
 // Writable returns the grant by which the caller may also write the table, or nil.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/bergway/bergway/internal/model"
 	"github.com/bergway/bergway/internal/rawjson"
+	"github.com/bergway/bergway/labels"
 )
 
 // stagingLifetime is how long a job may take between a staged create and its commit.
@@ -44,7 +45,7 @@ func (s *Service) AuthorizeCreate(ctx context.Context, caller *model.Caller, kin
 		return grant, err
 	}
 	// Some catalogs answer the create of a name that exists with that table, as if they had made it.
-	if _, err := s.fetch(ctx, target, kind, r, true); err == nil {
+	if _, err := s.fetch(ctx, target, kind, r, true); err == nil || Broken(err) {
 		return grant, alreadyExists(kind, r, model.TypeAlreadyExists, "")
 	} else if !Missing(err) {
 		return grant, err
@@ -69,7 +70,11 @@ func alreadyExists(kind model.Kind, r model.Resource, errorType, prefix string) 
 
 // authorizeNew refuses a table that would come into being with its creator restricted.
 func (s *Service) authorizeNew(ctx context.Context, caller *model.Caller, target *Target, r model.Resource, table *model.Table) (*Grant, error) {
-	facts, err := s.facts(target, r, table, nil)
+	tags, err := s.inheritedTags(ctx, target, r, table)
+	if err != nil {
+		return nil, err
+	}
+	facts, err := s.facts(target, r, table, tags)
 	if err != nil {
 		return nil, err
 	}
@@ -80,20 +85,24 @@ func (s *Service) authorizeNew(ctx context.Context, caller *model.Caller, target
 	return grant, s.checkProperties(ctx, grant, r, nil, table.Properties)
 }
 
-// Adopt classifies the table that a create has just returned. A staged one has no tags yet.
-func (s *Service) Adopt(ctx context.Context, r model.Resource, result *Result, staged bool) (*Object, error) {
+// Staging classifies the table that a staged create has returned. 
+func (s *Service) Staging(ctx context.Context, r model.Resource, result *Result) (*Object, error) {
 	target, err := s.Target(r)
 	if err != nil {
 		return nil, err
 	}
-	if staged {
-		return s.classify(target, r, result, nil)
-	}
-	tags, err := s.classifier.Fetch(ctx, target.labelled(r, result.Table))
+	tags, err := s.inheritedTags(ctx, target, r, result.Table)
 	if err != nil {
 		return nil, err
 	}
 	return s.classify(target, r, result, tags)
+}
+
+// inheritedTags returns the native tags that a table will have once it exists.
+func (s *Service) inheritedTags(ctx context.Context, target *Target, r model.Resource, table *model.Table) (*labels.Tags, error) {
+	unborn := *table
+	unborn.MetadataLocation = ""
+	return s.classifier.Fetch(ctx, target.labelled(r, &unborn))
 }
 
 // A staged table exists only in its creator's memory, so the gateway keeps two notes of it.
@@ -144,7 +153,7 @@ func (s *Service) Staged(ctx context.Context, caller *model.Caller, r model.Reso
 	if state, _ := s.cache.Peek(ctx, stagedKey(target, caller, r, result.Table.Location)); string(state) != locationReserved {
 		return grant, model.NoSuch(model.KindTable, r)
 	}
-	object, err := s.classify(target, r, result, nil)
+	object, err := s.Staging(ctx, r, result)
 	if err != nil {
 		return grant, err
 	}

@@ -110,7 +110,12 @@ func (s *Service) fetch(ctx context.Context, target *Target, kind model.Kind, r 
 
 // Missing reports whether err says that a name does not exist in a warehouse that does.
 func Missing(err error) bool {
-	return model.StatusOf(err) == http.StatusNotFound && model.AsError(err).Type != model.TypeNoSuchWarehouse
+	return model.StatusOf(err) == http.StatusNotFound && model.AsError(err).Type != model.TypeNoSuchWarehouse && !Broken(err)
+}
+
+// Broken reports whether err says that a table is in its catalog, but its metadata file is gone.
+func Broken(err error) bool {
+	return model.StatusOf(err) == http.StatusNotFound && model.AsError(err).Type == model.TypeNotFound
 }
 
 func unreadable(target *Target, cause error) error {
