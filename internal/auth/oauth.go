@@ -2,6 +2,7 @@ package auth
 
 import (
 	"encoding/json"
+	"errors"
 	"net/http"
 	"time"
 
@@ -40,7 +41,7 @@ func badRequest(code, description string) error {
 
 // refusal turns a 401 into an OAuthError. An outage stays what it is.
 func refusal(err error, status int, code string) error {
-	if model.StatusOf(err) != http.StatusUnauthorized {
+	if _, settled := errors.AsType[*OAuthError](err); settled || model.StatusOf(err) != http.StatusUnauthorized {
 		return err
 	}
 	return &OAuthError{status, code, model.AsError(err).Message}

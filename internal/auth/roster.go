@@ -128,6 +128,9 @@ func (r *roster) admit(id identity) (*login, error) {
 		caller.Engine, caller.Enforces = engine.Name, engine.EnforcesRestrictions
 	}
 	id.Version = identityVersion
+	if c, ok := r.clients[id.Client]; ok {
+		id.Stamp = c.stamps[0] // so that what is issued from here on needs no previous key
+	}
 	ticket, err := json.Marshal(id)
 	if err != nil {
 		return nil, err
