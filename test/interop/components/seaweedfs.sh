@@ -1,0 +1,2 @@
+conda_packages seaweedfs=4.18
+expose bin/weed
