@@ -1,8 +1,10 @@
 package config
 
 import (
+	"crypto/rand"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/bergway/bergway/internal/model"
 	"github.com/bergway/bergway/internal/yamlfile"
@@ -25,10 +27,40 @@ func unsupportedKeys() []string {
 // Load reads and checks the configuration at path, and every file that it names. It
 // writes nothing and calls no server. Its error lists all the problems, one on each
 // line, with file, line and key.
-func Load(path string) (*Config, error) {
+func Load(path string) (*Config, error) { return load(path, nil) }
+
+// LoadOffline is Load for checking a policy where the secrets are not at hand. A variable
+// that cannot be read is no error where it has no bearing on a decision, and its key stays
+// empty. The result cannot serve or reach an upstream.
+func LoadOffline(path string) (*Config, error) {
+	cfg, err := load(path, decidesNothing)
+	if err != nil {
+		return nil, err
+	}
+	for i := range cfg.Auth.Clients {
+		if client := &cfg.Auth.Clients[i]; client.Secret == "" && client.SecretHash == "" {
+			client.Secret = model.Secret(rand.Text())
+		}
+	}
+	return cfg, nil
+}
+
+func decidesNothing(key string) bool {
+	return slices.ContainsFunc([]string{
+		"server", "cache", "masked_files", "audit", "limits",
+		"auth.clients.secret", "auth.clients.secret_hash", "auth.oidc.issuer", "auth.oidc.audience",
+		"upstreams.*.uri", "upstreams.*.region", "upstreams.*.lake_formation_uri", "upstreams.*.auth", "upstreams.*.read_auth",
+		"upstreams.*.headers", "upstreams.*.label_sources.uri", "upstreams.*.label_sources.auth",
+		"upstreams.*.label_sources.sql_warehouse_id",
+		"warehouses.*.catalog", "warehouses.*.prefix", "warehouses.*.storage", "warehouses.*.masked_files",
+	}, func(section string) bool { return key == section || strings.HasPrefix(key, section+".") })
+}
+
+func load(path string, mayLack func(string) bool) (*Config, error) {
 	cfg := &Config{}
 	l := &loader{cfg: cfg, archive: map[string]any{}}
-	if c := l.read(path, cfg, yamlfile.Options{Variables: yamlfile.Expand, Unsupported: unsupportedKeys()}); c != nil {
+	opts := yamlfile.Options{Variables: yamlfile.Expand, Unsupported: unsupportedKeys(), MayLack: mayLack}
+	if c := l.read(path, cfg, opts); c != nil {
 		c.config()
 	}
 	if len(l.problems) > 0 {

@@ -257,3 +257,26 @@ func TestReferenceFile(t *testing.T) {
 		}
 	}
 }
+
+func TestLoadOfflineLacksOnlyWhatDecidesNothing(t *testing.T) {
+	const text = `version: 1
+server: {secret_key: "${UNSET_IN_TEST}"}
+cache: {redis: {url: "${UNSET_IN_TEST}"}}
+upstreams:
+  a: {type: unity, uri: "${UNSET_IN_TEST}", auth: {type: bearer, token: "${file:missing}"}, headers: {A: "${UNSET_IN_TEST}"}}
+  b: {type: glue, region: "${UNSET_IN_TEST}"}
+warehouses: {sales: {upstream: a}, hr: {upstream: b, catalog: "${UNSET_IN_TEST}"}}
+auth: {clients: [{id: etl, secret_hash: "${UNSET_IN_TEST}", groups: [GROUP]}]}
+`
+	cfg, err := config.LoadOffline(write(t, text))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if cfg.Auth.Clients[0].Secret == "" {
+		t.Error("a client has an empty secret")
+	}
+	_, err = config.LoadOffline(write(t, strings.Replace(text, "GROUP", `"${UNSET_IN_TEST}"`, 1)))
+	if got := fmt.Sprint(err); !strings.Contains(got, "groups[0]: the environment variable") || strings.Contains(got, "\n") {
+		t.Errorf("got %s, want one problem, with the group", got)
+	}
+}

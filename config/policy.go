@@ -37,6 +37,10 @@ func (c *checker) policy(rules *policy.Rules) {
 		c.archive["included"] = archived
 	}
 
+	rules.GroupsOf = map[string][]string{}
+	for _, client := range c.cfg.Auth.Clients {
+		rules.GroupsOf["client:"+client.ID] = client.Groups
+	}
 	compiled, warnings, err := policy.Compile(*rules)
 	c.cfg.Policy, c.cfg.Warnings = compiled, append(c.cfg.Warnings, warnings...)
 	earlier := c.problems

@@ -114,10 +114,8 @@ func (c *checker) warehouses() {
 	if len(cfg.Warehouses) == 0 {
 		c.warnf(&cfg.Warehouses, "there are none, so the gateway serves nothing")
 	}
-	if c.isSet(&cfg.DefaultWarehouse) && len(served) == len(cfg.Warehouses) {
-		if _, ok := cfg.Warehouse(cfg.DefaultWarehouse); !ok {
-			c.oneOf(&cfg.DefaultWarehouse, "warehouse", cfg.fixedWarehouses()...)
-		}
+	if _, ok := cfg.Warehouse(cfg.DefaultWarehouse); !ok && c.isSet(&cfg.DefaultWarehouse) {
+		c.oneOf(&cfg.DefaultWarehouse, "warehouse", cfg.fixedWarehouses()...)
 	}
 }
 

@@ -96,10 +96,10 @@ func (d *decoder) value(n *yaml.Node, v reflect.Value, s spot) any {
 		d.problemf(s, "must be a single value; put text that holds `: `, { or [ in quotes")
 		d.leftOut(v, s, true)
 	default:
-		place.Written, place.Plain = d.scalar(n, v, s)
+		d.scalar(n, v, s, &place)
 		d.leftOut(v, s, len(d.file.Problems) > before) // the fields of a struct written as one word
 	}
-	place.Reported = len(d.file.Problems) > before
+	place.Reported = place.Reported || len(d.file.Problems) > before
 	d.record(v, place)
 	return place.Plain
 }

@@ -15,16 +15,21 @@ import (
 	"github.com/bergway/bergway/internal/model"
 )
 
-// scalar decodes one value. It returns its text as written, and as read.
-func (d *decoder) scalar(n *yaml.Node, v reflect.Value, s spot) (written, plain string) {
+// scalar decodes one value, and notes its text in place.
+func (d *decoder) scalar(n *yaml.Node, v reflect.Value, s spot, place *Place) {
 	if n.Style == 0 && strings.IndexAny(n.Value, "“”‘’") == 0 {
 		d.problemf(s, `this value is in curly quotes, which YAML reads as text; use " or '`)
-		return "", ""
+		return
 	}
 	text, err := d.expand(n.Value)
+	if place.Written, place.Plain = n.Value, text; v.Type() == reflect.TypeFor[model.Secret]() {
+		place.Written, place.Plain = "", model.Secret(text).String()
+	}
 	if err != nil {
-		d.problemf(s, "%v", err)
-		return "", ""
+		if place.Reported = true; d.opts.MayLack == nil || !d.opts.MayLack(s.pattern) {
+			d.problemf(s, "%v", err)
+		}
+		return
 	}
 	if err := setScalar(v, text); err != nil {
 		message := err.Error()
@@ -33,10 +38,6 @@ func (d *decoder) scalar(n *yaml.Node, v reflect.Value, s spot) (written, plain 
 		}
 		d.problemf(s, "%s", message)
 	}
-	if v.Type() == reflect.TypeFor[model.Secret]() {
-		return "", model.Secret(text).String()
-	}
-	return n.Value, text
 }
 
 func setScalar(v reflect.Value, text string) (err error) {

@@ -38,6 +38,9 @@ type Options struct {
 	// Unsupported lists dotted keys that are refused by name unless their value is empty
 	// or 0. A * stands for any one key of a map.
 	Unsupported []string
+	// MayLack, if set, is asked about each key whose variable cannot be read. If it agrees,
+	// the value stays zero and its Place is Reported, but there is no problem.
+	MayLack func(dottedKey string) bool
 }
 
 // A File is what is known of a file besides its values.
@@ -58,7 +61,7 @@ type Place struct {
 	Key string
 	// Set is false if the key was left out.
 	Set bool
-	// Reported is set if the value has a problem already.
+	// Reported is set if the value has a problem already, or is lacking: it needs no more checks.
 	Reported bool
 	// Written is a scalar's text before variables were expanded. It is empty for a secret.
 	Written string
