@@ -1,0 +1,2 @@
+// Package blackbox tests the gateway from outside, over HTTP on loopback, as engines see it.
+package blackbox
