@@ -27,7 +27,7 @@ func policyTestCommand() *cobra.Command {
 	}
 	path, asJSON := configFlag(command), jsonFlag(command)
 	command.RunE = func(command *cobra.Command, files []string) error {
-		cfg, err := config.Load(*path)
+		cfg, err := config.LoadOffline(*path)
 		if err != nil {
 			return err
 		}

@@ -1,6 +1,9 @@
 package model
 
-import "fmt"
+import (
+	"fmt"
+	"unicode/utf8"
+)
 
 // A Position is a place in a file that the user wrote.
 type Position struct {
@@ -17,6 +20,27 @@ func (p Position) String() string {
 		return fmt.Sprintf("%s:%d", p.File, p.Line)
 	}
 	return fmt.Sprintf("%s:%d:%d", p.File, p.Line, p.Column)
+}
+
+// A TextMap says where a value's text stands in its file, which may fold or escape it.
+// Each span is unbroken on one line, and they are in the order of their offsets.
+type TextMap []Span
+
+// A Span places the text that begins at Offset, counted in bytes.
+type Span struct {
+	Offset int
+	At     Position
+}
+
+// Locate returns the position of text[offset:], or the zero Position if m is empty.
+func (m TextMap) Locate(text string, offset int) (at Position) {
+	for _, span := range m {
+		if span.Offset <= offset && offset <= len(text) {
+			at = span.At
+			at.Column += utf8.RuneCountInString(text[span.Offset:offset])
+		}
+	}
+	return at
 }
 
 // A Problem is a fault or a warning about one place in a file.

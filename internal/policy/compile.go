@@ -252,7 +252,7 @@ func (c *compiler) rowFilter(f RowFilter) {
 		return
 	}
 	problem := func(e *filter.Error) model.Problem {
-		return f.position(e).Problemf("%s: %s", c.title(r), e.Message)
+		return cmp.Or(f.WhereAt.Locate(f.Where, e.Offset), f.At).Problemf("%s: %s", c.title(r), e.Message)
 	}
 	var err error
 	if r.filter, err = filter.Parse(f.Where); err != nil {
@@ -270,13 +270,6 @@ func (c *compiler) rowFilter(f RowFilter) {
 			c.classifications(r, column.Classification)
 		}
 	}
-}
-
-// position places a fault of the filter's text in the file. The lines of a block share
-// the first one's indentation.
-func (f RowFilter) position(e *filter.Error) model.Position {
-	at := cmp.Or(f.WhereAt, f.At)
-	return model.Position{File: at.File, Line: max(at.Line, 1) + e.Line - 1, Column: max(at.Column, 1) + e.Column - 1}
 }
 
 // rank sorts the rules by name, and reports names that the audit could not tell apart.

@@ -70,8 +70,8 @@ type Mask struct {
 // A RowFilter hides the rows for which a SQL predicate is not true.
 type RowFilter struct {
 	Restriction `yaml:",inline"`
-	Where       string         `yaml:"where"`
-	WhereAt     model.Position `yaml:"-" at:"where"`
+	Where       string        `yaml:"where"`
+	WhereAt     model.TextMap `yaml:"-" at:"where"`
 }
 
 // An Expiry is the instant from which a rule no longer applies. Zero is never.

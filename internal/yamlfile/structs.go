@@ -38,7 +38,7 @@ func (sh *shape) add(t reflect.Type, prefix []int) {
 		case !f.IsExported() || key == "":
 		case key != "-":
 			sh.fields = append(sh.fields, field{key, index})
-		case f.Type == reflect.TypeFor[model.Position]():
+		case f.Type == reflect.TypeFor[model.Position](), f.Type == reflect.TypeFor[model.TextMap]():
 			sh.positions = append(sh.positions, field{f.Tag.Get("at"), index})
 		}
 	}
@@ -80,11 +80,14 @@ func (d *decoder) structure(n *yaml.Node, v reflect.Value, s spot) any {
 		}
 	}
 	for _, f := range sh.positions {
-		at := s.at
-		if text := given[f.key]; text != nil {
-			at = d.src.textAt(text)
+		switch into, text := v.FieldByIndex(f.index), given[f.key]; {
+		case into.Kind() == reflect.Slice:
+			into.Set(reflect.ValueOf(d.src.mapText(text)))
+		case text != nil:
+			into.Set(reflect.ValueOf(d.src.textAt(text)))
+		default:
+			into.Set(reflect.ValueOf(s.at))
 		}
-		v.FieldByIndex(f.index).Set(reflect.ValueOf(at))
 	}
 	return plain
 }

@@ -7,7 +7,8 @@
 // wanted, and "8" is a number where a number is. A type that is an
 // encoding.TextUnmarshaler reads scalars itself. A model.Position field tagged `yaml:"-"`
 // gets the position of its struct or, with `at:"key"`, that of the text of the key's
-// value. Top-level keys that begin with "x-" are skipped, so that they can hold anchors.
+// value; a model.TextMap field places all of that text. Top-level keys that begin with "x-"
+// are skipped, so that they can hold anchors.
 package yamlfile
 
 import (
