@@ -109,6 +109,7 @@ func TestUnclearReplyToChange(t *testing.T) {
 			"property": on(model.UpdateTable, "db.t", setProperty("", "1")), "drop": on(model.DropTable, "db.t", ""),
 		} {
 			t.Run(name+"/"+what+" cannot be confirmed", func(t *testing.T) {
+				t.Parallel()
 				_, s := warm(t, call, standin.AfterApplying(fault))
 				wantUnknown(t, s, call)
 			})
@@ -204,6 +205,24 @@ func TestConflictIsCheckedBeforeItIsRelayed(t *testing.T) {
 		server.On("loadTable", standin.Answer(404, htmlPage))
 		wantUnknown(t, s, appendToT())
 	})
+}
+
+func TestEngineThatSendsACommitAgainGetsSuccess(t *testing.T) {
+	_, remote := start(t, standin.Plain)
+	embedded := open(t, "{type: local}", "{upstream: u}")
+	embedded.must(t, on(model.CreateNamespace, "", `{"namespace":["db"]}`))
+	embedded.must(t, on(model.CreateTable, "db", `{"name":"t","schema":`+schema+`}`))
+	for _, s := range []subject{remote, embedded} {
+		call := appendToT()
+		first := decode[tableReply](t, s.must(t, call))
+		// Without its requirement, the commit is refused with 400 for adding a snapshot that exists.
+		unconditional := strings.Replace(string(call.Body), `{"type":"assert-ref-snapshot-id","ref":"main","snapshot-id":null}`, "", 1)
+		for _, again := range []*model.Call{call, on(model.UpdateTable, "db.t", unconditional)} {
+			if got := decode[tableReply](t, s.must(t, again)); got.MetadataLocation != first.MetadataLocation {
+				t.Errorf("the table moved from %s to %s", first.MetadataLocation, got.MetadataLocation)
+			}
+		}
+	}
 }
 
 func TestChangeThatWasNotAppliedSaysSo(t *testing.T) {

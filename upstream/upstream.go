@@ -92,6 +92,7 @@ func (u *Upstream) Catalog(w *config.Warehouse) (Catalog, error) {
 	var err error
 	if u.db != nil {
 		catalog, err = u.db.Catalog(w.Catalog, w.Storage)
+		catalog = reviewed{catalog}
 	} else {
 		catalog, err = u.server.Catalog(w)
 	}

@@ -138,11 +138,30 @@ func TestCredentialsAreAskedForOnlyWhenWanted(t *testing.T) {
 	}
 }
 
-func TestPolarisThatCannotVendStillCreates(t *testing.T) {
-	_, s := start(t, standin.Polaris)
-	call := on(model.CreateTable, "db", `{"name":"n","schema":`+schema+`}`)
-	call.Vend = true
+func TestCatalogThatCannotVendStillServesTables(t *testing.T) {
+	for _, flavour := range []standin.Flavour{standin.Polaris, standin.Gravitino} {
+		server, s := start(t, flavour)
+		stored, _ := server.Table("db.t")
+		for _, call := range []*model.Call{
+			loadT(),
+			on(model.CreateTable, "db", `{"name":"n","schema":`+schema+`}`),
+			on(model.CreateTable, "db", `{"name":"staged","stage-create":true,"schema":`+schema+`}`),
+			on(model.RegisterTable, "db", fmt.Sprintf(`{"name":"r","metadata-location":%q}`, stored.MetadataLocation)),
+		} {
+			call.Vend = true
+			s.must(t, call)
+		}
+	}
+}
+
+func TestSignerIsAskedForAlone(t *testing.T) {
+	server, s := start(t, standin.Lakekeeper)
+	call := loadT()
+	call.Vend, call.Sign = true, true
 	s.must(t, call)
+	if got := lastOf(server.Requests()).Header.Get("X-Iceberg-Access-Delegation"); got != "remote-signing" {
+		t.Errorf("the delegation header is %q", got)
+	}
 }
 
 func TestDropPurgesOnlyWhenAsked(t *testing.T) {

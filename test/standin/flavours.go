@@ -62,6 +62,8 @@ type quirks struct {
 	etag                                    func(metadataLocation, snapshots string) string
 	// vends says whether a load with this delegation header gets credentials.
 	vends func(delegation string) bool
+	// mustVend is set if a call that asks for credentials fails, after it is applied, when there are none.
+	mustVend bool
 	// purgesByDefault is set if a drop without purgeRequested purges.
 	purgesByDefault, recreates bool
 

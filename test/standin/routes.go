@@ -189,7 +189,12 @@ func (s *Server) handle(r *Request) (object, *problem) {
 		return nil, p
 	}
 	all := routes()
-	return all[slices.IndexFunc(all, func(route route) bool { return route.operation == r.Operation })].handle(r.catalog, r)
+	reply, p := all[slices.IndexFunc(all, func(route route) bool { return route.operation == r.Operation })].handle(r.catalog, r)
+	if delegation := r.Header.Get(delegationHeader); p == nil && s.quirks.mustVend && delegation != "" &&
+		r.is("loadTable createTable registerTable loadCredentials") && (r.catalog.vended(r) == nil || delegation == "remote-signing") {
+		return nil, &problem{http.StatusBadRequest, "IllegalArgumentException", "Credential vending was requested, but no credentials are available"}
+	}
+	return reply, p
 }
 
 func (s *Server) config(r *Request) (object, *problem) {

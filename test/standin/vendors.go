@@ -65,7 +65,8 @@ func unityOSS(q *quirks) {
 	q.upstreamType, q.base, q.login = "unity", "/api/2.1/unity-catalog/iceberg", "bearer"
 	q.prefix = func(catalog string) string { return "catalogs/" + catalog }
 	q.declares = strings.Fields("listNamespaces loadNamespaceMetadata listTables loadTable tableExists loadView reportMetrics")
-	q.etag, q.vends, q.ignoresPaging, q.ignoresParent = nil, always, true, true
+	q.etag, q.vends, q.ignoresPaging = nil, always, true
+	q.errorBody = func(p *problem) any { return icebergError(&problem{p.status, "BaseException", p.message}) }
 	q.unknownRoute = Answer(http.StatusNotFound, "Status: 404\nDescription: Not Found\n")
 }
 
@@ -159,14 +160,12 @@ func polaris(q *quirks) {
 	q.serves = append(slices.Clone(q.declares), "loadCredentials")
 	q.etag, q.nullToken = func(location, _ string) string { return `W/"` + hexHash(location) + `"` }, true
 	q.refuse = func(r *Request) *problem {
-		switch delegation := r.Header.Get(delegationHeader); {
-		case r.Query.Get("purgeRequested") == "true":
+		if r.Query.Get("purgeRequested") == "true" {
 			return &problem{http.StatusForbidden, "ForbiddenException", "Unable to purge entity. To enable this feature, set DROP_WITH_PURGE_ENABLED"}
-		case r.is("loadTable createTable loadCredentials") && delegation != "" && r.catalog.credentials == nil:
-			return &problem{http.StatusBadRequest, "IllegalArgumentException", "Credential vending was requested, but no credentials are available"}
 		}
 		return nil
 	}
+	q.mustVend = true
 	q.edit = func(r *Request, reply object) {
 		if config, ok := reply["config"].(map[string]string); ok && reply["storage-credentials"] != nil {
 			config["client.refresh-credentials-endpoint"] = strings.TrimPrefix(r.Path, "/api/catalog/") + "/credentials"
@@ -183,7 +182,7 @@ func horizon(q *quirks) {
 	q.config = func(c *Catalog, defaults, overrides map[string]string) {
 		defaults["default-base-location"], overrides["prefix"] = "", c.Prefix
 	}
-	q.serves, q.ignoresPaging = nil, true
+	q.serves, q.ignoresPaging, q.mustVend = nil, true, false
 	q.refuse = func(r *Request) *problem {
 		if r.is(viewOperations + "updateProperties commitTransaction") {
 			return &problem{http.StatusForbidden, "ForbiddenException", "Authorization failed"}
@@ -202,6 +201,7 @@ func gravitino(q *quirks) {
 		}
 		return nil
 	}
+	q.mustVend = true
 	q.expired = Answer(419, `{"error":{"message":"Expired","type":"TokenExpiredException","code":419}}`)
 }
 

@@ -72,8 +72,8 @@ func (c *Catalog) do(ctx context.Context, call *model.Call) (*model.Reply, *mode
 		return c.transact(ctx, l, call)
 	case !l.traits.Operations[call.Op]:
 		return nil, c.server.unsupported(call.Op)
-	case call.Op == model.CreateTable:
-		return c.createTable(ctx, l, call)
+	case call.Op == model.CreateTable, call.Op == model.RegisterTable:
+		return c.addTable(ctx, l, call)
 	case Changes(call.Op):
 		return c.change(ctx, l, call)
 	}
@@ -84,12 +84,22 @@ func (c *Catalog) do(ctx context.Context, call *model.Call) (*model.Reply, *mode
 		return c.exists(ctx, l, call)
 	}
 	reply, err := c.read(ctx, l, call)
-	if err != nil && err.Status == http.StatusBadRequest && call.Op == model.LoadTable && call.Vend && l.dialect.mayRefuseVending {
-		plain := *call // the engine may have storage access of its own
-		plain.Vend = false
-		return c.read(ctx, l, &plain)
+	if call.Op == model.LoadTable && l.refusedVending(call, err) {
+		return c.read(ctx, l, withoutVending(call))
 	}
 	return reply, err
+}
+
+// refusedVending reports whether a call may have failed only because it asked for credentials.
+// The engine may have storage access of its own, so the table is worth having without them.
+func (l *layout) refusedVending(call *model.Call, err *model.Error) bool {
+	return err != nil && err.Status == http.StatusBadRequest && call.Vend && !call.Sign && l.dialect.mayRefuseVending
+}
+
+func withoutVending(call *model.Call) *model.Call {
+	plain := *call
+	plain.Vend, plain.Sign = false, false
+	return &plain
 }
 
 // Changes reports whether an operation can change a catalog.
@@ -187,13 +197,22 @@ func (c *Catalog) newRequest(l *layout, call *model.Call) (*request, *model.Erro
 	}
 	switch call.Op {
 	case model.LoadTable, model.CreateTable, model.RegisterTable, model.UpdateTable, model.LoadCredentials, model.PlanTableScan, model.FetchPlanningResult:
-		if call.Vend || call.Op == model.LoadCredentials {
-			r.header["X-Iceberg-Access-Delegation"] = []string{vendedCredentials}
-		} else if l.dialect.plainDelegation != "" {
-			r.header["X-Iceberg-Access-Delegation"] = []string{l.dialect.plainDelegation}
+		if delegation := l.delegation(call); delegation != "" {
+			r.header["X-Iceberg-Access-Delegation"] = []string{delegation}
 		}
 	}
 	return r, nil
+}
+
+// delegation names at most one way to storage, since Gravitino refuses a list.
+func (l *layout) delegation(call *model.Call) string {
+	switch {
+	case call.Sign:
+		return "remote-signing"
+	case call.Vend, call.Op == model.LoadCredentials:
+		return vendedCredentials
+	}
+	return l.dialect.plainDelegation
 }
 
 // path fills in a route's template, encoding each name once.

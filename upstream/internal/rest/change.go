@@ -6,6 +6,7 @@ import (
 	"net/http"
 
 	"github.com/bergway/bergway/internal/model"
+	"github.com/bergway/bergway/upstream/internal/commit"
 )
 
 // change sends a change once, and runs to its end even if the caller hangs up.
@@ -20,42 +21,44 @@ func (c *Catalog) change(ctx context.Context, l *layout, call *model.Call) (*mod
 	ctx, s := context.WithoutCancel(ctx), c.server
 	o := s.guarded(ctx, r)
 
-	var doubt *model.Error
-	switch verdict := s.verdict(call, o); {
+	failure := s.verdict(call, o)
+	switch {
 	case o.succeeded():
-		var reply *model.Reply
-		if reply, doubt = s.reply(call, o); doubt == nil {
+		reply, doubt := s.reply(call, o)
+		if doubt == nil {
 			return reply, nil
 		}
+		failure = commit.Unknown(doubt)
 	case o.unsent, o.throttled(), o.loginRefused(), o.status == http.StatusForbidden:
 		return nil, notApplied(s.outage(o))
-	case verdict != nil:
-		return c.doubleCheck(ctx, l, call, verdict)
-	default:
-		doubt = s.outage(o)
+	case failure == nil:
+		failure = commit.Unknown(s.outage(o))
 	}
-	if reply := c.confirm(ctx, l, call); reply != nil {
-		s.opts.Logger.WarnContext(ctx, "a commit's reply was lost, but its snapshots are in the table", "upstream", s.cfg.Name, "error", doubt)
-		return reply, nil
+	reply, err := commit.Review(ctx, call, failure, func(ctx context.Context, load *model.Call) (*model.Reply, error) {
+		return c.recheck(ctx, l, load)
+	})
+	if err == nil {
+		s.opts.Logger.WarnContext(ctx, "a commit seemed to fail, but its snapshots are in the table", "upstream", s.cfg.Name, "error", failure)
 	}
-	return nil, unknown(doubt)
+	return reply, err
 }
 
-// doubleCheck looks at the table before a refusal is relayed. If something in front of the catalog
-// sent the commit twice, it conflicted with itself, and the engine would delete live files.
-func (c *Catalog) doubleCheck(ctx context.Context, l *layout, call *model.Call, refusal *model.Error) (*model.Reply, *model.Error) {
-	if refusal.Status != http.StatusConflict && refusal.Status != http.StatusBadRequest {
-		return nil, refusal
+// recheck loads a table past the circuit breaker, which the very failure in question may have opened.
+func (c *Catalog) recheck(ctx context.Context, l *layout, load *model.Call) (*model.Reply, error) {
+	r, err := c.newRequest(l, load)
+	if err != nil {
+		return nil, err
 	}
-	switch found := c.lookFor(ctx, l, additions(call)); {
-	case found.reply != nil:
-		return found.reply, nil
-	case found.err != nil:
-		return nil, unknown(model.BadGateway("the commit was refused (%s), but the table could not be checked: %s", refusal.Message, found.err.Message))
-	case found.some:
-		return nil, unknown(model.BadGateway("the commit was refused (%s), but some of its snapshots are in the table", refusal.Message))
+	r.header["Cache-Control"] = []string{"no-cache"}
+	o := c.server.exchange(ctx, r)
+	if !o.succeeded() {
+		return nil, c.server.failure(load, o)
 	}
-	return nil, refusal
+	reply, err := c.server.reply(load, o)
+	if err != nil {
+		return nil, err
+	}
+	return reply, nil
 }
 
 // notApplied turns an outage into the promise that nothing was applied.
@@ -66,10 +69,6 @@ func notApplied(err *model.Error) *model.Error {
 	e := model.Unavailable("nothing was changed: %s", err.Message).Because(err.Cause)
 	e.RetryAfter = err.RetryAfter
 	return e
-}
-
-func unknown(doubt *model.Error) *model.Error {
-	return model.OutcomeUnknown("the change may or may not have been applied: %s", doubt.Message).Because(doubt.Cause)
 }
 
 // transact forwards a transaction whole or not at all. One that holds a single table becomes a
@@ -87,9 +86,9 @@ func (c *Catalog) transact(ctx context.Context, l *layout, call *model.Call) (*m
 		if json.Unmarshal(transaction.Changes[0], &only) != nil || only.Identifier.Name == "" {
 			return nil, model.BadRequest("each change of a transaction needs an identifier")
 		}
-		commit := *call
-		commit.Op, commit.Namespace, commit.Name, commit.Body = model.UpdateTable, only.Identifier.Namespace, only.Identifier.Name, transaction.Changes[0]
-		if _, err := c.change(ctx, l, &commit); err != nil {
+		plain := *call
+		plain.Op, plain.Namespace, plain.Name, plain.Body = model.UpdateTable, only.Identifier.Namespace, only.Identifier.Name, transaction.Changes[0]
+		if _, err := c.change(ctx, l, &plain); err != nil {
 			return nil, err
 		}
 	case !l.traits.Operations[model.CommitTransaction]:
@@ -100,46 +99,4 @@ func (c *Catalog) transact(ctx context.Context, l *layout, call *model.Call) (*m
 		}
 	}
 	return &model.Reply{}, nil
-}
-
-// createTable makes up for what some catalogs want of a create, or get wrong about it.
-func (c *Catalog) createTable(ctx context.Context, l *layout, call *model.Call) (*model.Reply, *model.Error) {
-	var create struct {
-		Name     string `json:"name"`
-		Location string `json:"location"`
-		Staged   *bool  `json:"stage-create"`
-	}
-	if json.Unmarshal(call.Body, &create) != nil {
-		return nil, model.BadRequest("the body is not a request to create a table")
-	}
-	if l.dialect.recreates {
-		_, err := c.exists(ctx, l, &model.Call{Op: model.TableExists, Namespace: call.Namespace, Name: create.Name})
-		if err == nil {
-			table := model.Resource{Namespace: call.Namespace, Name: create.Name}
-			return nil, model.Errorf(http.StatusConflict, model.TypeAlreadyExists, "Table already exists: %s", table.InCatalog())
-		} else if err.Status != http.StatusNotFound {
-			return nil, notApplied(err)
-		}
-	}
-	send := *call
-	if l.dialect.needsStageCreate && create.Staged == nil {
-		var err error
-		if send.Body, err = withMember(call.Body, "stage-create", "false"); err != nil {
-			return nil, model.BadRequest("the body is not a request to create a table")
-		}
-	}
-	// Such a catalog would create the table and then refuse the call, so credentials are asked for apart.
-	vendApart := call.Vend && l.dialect.mayRefuseVending && (create.Staged == nil || !*create.Staged)
-	send.Vend = call.Vend && !vendApart
-
-	reply, err := c.change(ctx, l, &send)
-	switch {
-	case err != nil && err.Status == http.StatusBadRequest && l.dialect.needsLocation && create.Location == "":
-		return nil, model.BadRequest("%s (this catalog needs a location for each new table: give the namespace one, or set the warehouse's storage.roots)", err.Message)
-	case err == nil && vendApart:
-		if loaded, err := c.read(ctx, l, &model.Call{Op: model.LoadTable, Namespace: call.Namespace, Name: create.Name, Vend: true}); err == nil {
-			return loaded, nil
-		}
-	}
-	return reply, err
 }

@@ -3,6 +3,7 @@ package rest
 import (
 	"cmp"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/bergway/bergway/internal/model"
@@ -35,43 +36,43 @@ type dialect struct {
 	recreates bool
 }
 
-func dialectNamed(name string) (dialect, bool) {
-	views := []model.Operation{
-		model.ListViews, model.CreateView, model.LoadView, model.ReplaceView, model.DropView, model.RenameView, model.RegisterView,
-	}
+func dialectNamed(name string) dialect {
 	switch name {
-	case "standard", "gravitino":
-		return dialect{}, true
+	case "gravitino":
+		return dialect{mayRefuseVending: true}
 	case "databricks":
-		return dialect{foldsCase: true, choosesLocations: true, lacks: []model.Operation{model.UpdateProperties}}, true
+		return dialect{foldsCase: true, choosesLocations: true, lacks: []model.Operation{model.UpdateProperties}}
 	case "unity-oss":
-		return dialect{choosesLocations: true, flat: true, lacks: views}, true
+		return dialect{choosesLocations: true, flat: true}
 	case "glue":
 		return dialect{foldsCase: true, flat: true, needsLocation: true, lacks: []model.Operation{
 			model.RegisterTable, model.RenameTable, model.ReportMetrics, model.CommitTransaction,
-		}}, true
+		}}
 	case "s3tables":
 		return dialect{choosesLocations: true, flat: true, needsStageCreate: true, lacks: []model.Operation{
 			model.UpdateProperties, model.RegisterTable, model.ReportMetrics, model.CommitTransaction,
-		}}, true
+		}}
 	case "polaris":
-		return dialect{mayRefuseVending: true, serves: []model.Operation{model.LoadCredentials}}, true
+		return dialect{mayRefuseVending: true, serves: []model.Operation{model.LoadCredentials}}
 	case "horizon":
-		return dialect{choosesLocations: true, lacks: append(views, model.UpdateProperties, model.CommitTransaction)}, true
+		return dialect{choosesLocations: true, lacks: []model.Operation{
+			model.UpdateProperties, model.CommitTransaction,
+			model.ListViews, model.CreateView, model.LoadView, model.ReplaceView, model.DropView, model.RenameView, model.RegisterView,
+		}}
 	case "lakekeeper":
-		return dialect{foldsCase: true, choosesLocations: true, plainDelegation: "client-managed"}, true
+		return dialect{foldsCase: true, choosesLocations: true, plainDelegation: "client-managed"}
 	case "nessie": // which takes a value that it does not know to mean "none"
-		return dialect{choosesLocations: true, plainDelegation: "client-managed"}, true
+		return dialect{choosesLocations: true, plainDelegation: "client-managed"}
 	case "biglake":
-		return dialect{choosesLocations: true, flat: true}, true
+		return dialect{choosesLocations: true, flat: true}
 	case "onelake":
-		return dialect{readOnly: true}, true
+		return dialect{readOnly: true}
 	case "seaweedfs":
 		return dialect{recreates: true, lacks: []model.Operation{
 			model.UpdateProperties, model.RegisterTable, model.RenameTable, model.ReportMetrics, model.CommitTransaction,
-		}}, true
+		}}
 	}
-	return dialect{}, false
+	return dialect{}
 }
 
 var (
@@ -96,7 +97,7 @@ func (c *Catalog) recognise(reply *configReply) string {
 		return "databricks"
 	case strings.HasPrefix(cfg.Auth.Scope, "session:role"):
 		return "horizon"
-	case cfg.Type == "polaris":
+	case cfg.Type == "polaris", slices.ContainsFunc(reply.Endpoints, func(e string) bool { return strings.Contains(e, "polaris/v1/") }):
 		return "polaris"
 	case reply.get("nessie.is-nessie-catalog") != "":
 		return "nessie"
@@ -106,13 +107,15 @@ func (c *Catalog) recognise(reply *configReply) string {
 		return "onelake"
 	case oneUUID.MatchString(reply.Defaults["prefix"]) && reply.Overrides["uri"] != "":
 		return "lakekeeper"
+	case strings.HasSuffix(base.Path, "/iceberg") && len(reply.Endpoints) > 0 && reply.Overrides["prefix"] == "" && reply.Defaults["prefix"] == c.name:
+		return "gravitino"
 	}
 	return "standard"
 }
 
 // dialectOf returns the recognised dialect, adjusted for how this one catalog is set up.
 func (c *Catalog) dialectOf(name string, reply *configReply) dialect {
-	d, _ := dialectNamed(name)
+	d := dialectNamed(name)
 	if reply.get("catalog_credential_mode") == "CREDENTIAL_MODE_VENDED_CREDENTIALS" {
 		d.plainDelegation = vendedCredentials // BigLake then refuses table calls without it
 	} else if name == "biglake" {
@@ -120,6 +123,9 @@ func (c *Catalog) dialectOf(name string, reply *configReply) dialect {
 	}
 	if name == "glue" && strings.Contains(c.name, "s3tablescatalog") {
 		d.needsLocation, d.choosesLocations = false, true
+	}
+	if name == "unity-oss" && !slices.Contains(reply.Endpoints, model.ListViews.Endpoint()) {
+		d.lacks = append(d.lacks, model.LoadView) // declared, and always 404
 	}
 	// SeaweedFS says nothing at all of itself. Looking before a create does another server no harm.
 	if c.prefix != "" && reply.get("prefix") == "" && len(reply.Endpoints) == 0 {

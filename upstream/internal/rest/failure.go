@@ -54,7 +54,7 @@ func (s *Server) verdict(call *model.Call, o *outcome) *model.Error {
 	}
 	message := cmp.Or(s.scrub(o, o.complaint.message), fmt.Sprintf("upstream %q answered %d", s.cfg.Name, o.status))
 	relay := func(fallbackType string) *model.Error {
-		if typeName.MatchString(o.complaint.kind) {
+		if typeName.MatchString(o.complaint.kind) && !o.complaint.is("BaseException") { // Unity's name for any error
 			fallbackType = o.complaint.kind
 		}
 		return model.Errorf(o.status, fallbackType, "%s", message)
