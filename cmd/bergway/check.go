@@ -8,6 +8,7 @@ import (
 
 	"github.com/bergway/bergway/config"
 	"github.com/bergway/bergway/internal/auth"
+	"github.com/bergway/bergway/internal/checkup"
 	"github.com/bergway/bergway/internal/keys"
 	"github.com/bergway/bergway/internal/model"
 	"github.com/bergway/bergway/internal/yamlfile"
@@ -15,14 +16,16 @@ import (
 
 // checkReport is the JSON form of what check found.
 type checkReport struct {
-	OK       bool            `json:"ok"`
-	Errors   []model.Problem `json:"errors"`
-	Warnings []model.Problem `json:"warnings"`
+	OK       bool             `json:"ok"`
+	Errors   []model.Problem  `json:"errors"`
+	Warnings []model.Problem  `json:"warnings"`
+	Online   []checkup.Result `json:"online,omitempty"`
 }
 
 func checkCommand() *cobra.Command {
 	command := &cobra.Command{Use: "check", Short: "Check a configuration without serving it", Args: cobra.NoArgs}
 	path, asJSON := configFlag(command), jsonFlag(command)
+	online := onlineFlags(command)
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		report := checkReport{Errors: []model.Problem{}, Warnings: []model.Problem{}}
 		cfg, err := config.Load(*path)
@@ -34,6 +37,12 @@ func checkCommand() *cobra.Command {
 		}
 		if report.OK = err == nil; !report.OK {
 			report.Errors = yamlfile.Problems(err)
+		}
+		if report.OK && online.wanted() {
+			if report.Online, err = online.run(command, cfg); err != nil {
+				return err
+			}
+			report.OK = checkup.Passed(report.Online)
 		}
 		if *asJSON {
 			err = printJSON(command, report)
@@ -67,10 +76,13 @@ func printCheck(command *cobra.Command, path string, cfg *config.Config, report 
 	for _, warning := range report.Warnings {
 		command.PrintErrf("%s: warning: %s\n", warning.At, warning.Message)
 	}
-	if !report.OK {
+	if len(report.Errors) > 0 {
 		return nil
 	}
 	_, err := fmt.Fprintf(command.OutOrStdout(), "%s is valid (upstreams: %d, warehouses: %d, policy: %s)\n",
 		path, len(cfg.Upstreams), len(cfg.Warehouses), cfg.PolicyHash)
-	return err
+	if err != nil {
+		return err
+	}
+	return checkup.Print(command.OutOrStdout(), report.Online)
 }
