@@ -50,6 +50,10 @@ func (s secrets) masker(action model.Action, f form) (conversion, error) {
 	return nil, errUnfit(action)
 }
 
+func isHash(action model.Action) bool {
+	return action == model.SHA256Global || action == model.SHA256QueryLocal || action == model.KeyedHash
+}
+
 func errUnfit(action model.Action) error {
 	return cannotMask("the action %q does not apply to the column's type", action)
 }
@@ -64,7 +68,14 @@ const redactedASCII = "xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx" +
 func appendRedacted(out, text []byte) []byte {
 	start := len(out)
 	out = resize(out, start+len(text))
-	redacted, n := out[start:], 0
+	redacted, all := out[start:][:len(text)], byte(0)
+	for i, c := range text {
+		redacted[i], all = redactedASCII[c%utf8.RuneSelf], all|c
+	}
+	if all < utf8.RuneSelf {
+		return out
+	}
+	n := 0
 	for i := 0; i < len(text); n++ {
 		if c := text[i]; c < utf8.RuneSelf {
 			redacted[n] = redactedASCII[c]

@@ -9,6 +9,7 @@ import (
 
 	"github.com/andybalholm/brotli"
 	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/huff0"
 	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/zstd"
 	"github.com/parquet-go/parquet-go/format"
@@ -30,6 +31,61 @@ func (p *bufferPool) put(b []byte) {
 	if cap(b) > 0 && cap(b) <= 2*readWindow {
 		p.bySize[bits.Len(uint(cap(b)))-1].Put(&b)
 	}
+}
+
+// A compressor writes zstd, for one goroutine.
+type compressor struct {
+	zstd    *zstd.Encoder
+	huffman huff0.Scratch
+}
+
+// compress appends one frame to out. Data that is random gets no search for matches,
+// which would find none and take longer than all the rest of hashing a column.
+func (c *compressor) compress(out, in []byte, random bool) (_ []byte, err error) {
+	if random && len(in) > 0 {
+		return c.appendLiterals(out, in), nil
+	}
+	if c.zstd == nil {
+		c.zstd, err = zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
+			zstd.WithEncoderCRC(false), zstd.WithWindowSize(1<<20), zstd.WithZeroFrames(true))
+		if err != nil {
+			return nil, err
+		}
+	}
+	return c.zstd.EncodeAll(in, out), nil
+}
+
+// appendLiterals writes a frame whose blocks have Huffman-coded literals and no
+// sequences (RFC 8878, 3.1.1). That halves hexadecimal digits.
+func (c *compressor) appendLiterals(out, in []byte) []byte {
+	const (
+		// The magic number, "a 4-byte content size follows", and a window of 128 KiB.
+		frameStart = "\x28\xB5\x2F\xFD\x80\x38"
+		blockSize  = 64 << 10
+
+		rawBlock, compressedBlock = 0 << 1, 2 << 1
+		// Compressed literals in four streams, with sizes of 18 bits.
+		literalsKind, literalsHeader = 2 | 3<<2, 5
+	)
+	appendBits := func(v uint64, size int) { out = binary.LittleEndian.AppendUint64(out, v)[:len(out)+size] }
+	out = binary.LittleEndian.AppendUint32(append(out, frameStart...), uint32(len(in)))
+	for len(in) > 0 {
+		block := in[:min(len(in), blockSize)]
+		in = in[len(block):]
+		last := uint64(oneIf(len(in) == 0))
+		c.huffman.Reuse = huff0.ReusePolicyNone
+		coded, _, err := huff0.Compress4X(block, &c.huffman)
+		size := literalsHeader + len(coded) + 1
+		if err != nil || size >= len(block) || len(block) < 1024 { // it does not pay
+			appendBits(last|rawBlock|uint64(len(block))<<3, 3)
+			out = append(out, block...)
+			continue
+		}
+		appendBits(last|compressedBlock|uint64(size)<<3, 3)
+		appendBits(literalsKind|uint64(len(block))<<4|uint64(len(coded))<<22, literalsHeader)
+		out = append(append(out, coded...), 0)
+	}
+	return out
 }
 
 // A decompressor undoes any of Parquet's codecs, for one goroutine.

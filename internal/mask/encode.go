@@ -7,7 +7,6 @@ import (
 	"hash/maphash"
 	"math/bits"
 
-	"github.com/klauspost/compress/zstd"
 	"github.com/parquet-go/parquet-go/encoding/rle"
 	"github.com/parquet-go/parquet-go/encoding/thrift"
 	"github.com/parquet-go/parquet-go/format"
@@ -27,7 +26,7 @@ const (
 // equal raw values.
 type chunkEncoder struct {
 	encoderState
-	zstd *zstd.Encoder
+	compressor
 
 	// Buffers, which outlast a chunk.
 	rep, def          []uint8
@@ -55,7 +54,7 @@ type slot struct {
 	index int32
 }
 
-func (e *chunkEncoder) open(l *leaf, out *chunk) (err error) {
+func (e *chunkEncoder) open(l *leaf, out *chunk) {
 	// A dictionary goes before its pages, so a chunk that streams can have none. Iceberg's
 	// own writer makes none of fixed-length values, and some readers stumble over one.
 	indexing := out.stream == nil && l.form.physical != format.Boolean && (l.form.physical != format.FixedLenByteArray || l.source != nil)
@@ -64,11 +63,6 @@ func (e *chunkEncoder) open(l *leaf, out *chunk) (err error) {
 	e.plain.reset(l.form.width)
 	e.dictionary.reset(l.form.width)
 	out.Codec, out.bounds = format.Zstd, bounds{nansKnown: true}
-	if e.zstd == nil {
-		e.zstd, err = zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
-			zstd.WithEncoderCRC(false), zstd.WithWindowSize(1<<20), zstd.WithZeroFrames(true))
-	}
-	return err
 }
 
 func (e *chunkEncoder) add(b *batch) error {
@@ -198,9 +192,20 @@ func (e *chunkEncoder) flush() (err error) {
 	e.out.bounds.observe(&e.plain, e.leaf.form)
 	e.count += int64(len(e.indices) + e.plain.len())
 	p := &page{pageHeader: pageHeader{Type: format.DataPage, Data: thrift.New(header)}, entries: e.entries, encoding: header.Encoding}
+	random := isHash(e.leaf.action) && !e.indexing && seldomRepeats(&e.plain)
 	e.entries, e.rep, e.def, e.indices = 0, e.rep[:0], e.def[:0], e.indices[:0]
 	e.plain.reset(e.plain.width)
-	return e.write(p, e.body)
+	return e.write(p, e.body, random)
+}
+
+// seldomRepeats reports whether few values equal the one before, as many would in a
+// column that is sorted or clustered.
+func seldomRepeats(v *values) bool {
+	n, repeats := v.len(), 0
+	for i := 1; i < n; i++ {
+		repeats += oneIf(bytes.Equal(v.at(i-1), v.at(i)))
+	}
+	return repeats <= n/16
 }
 
 func (e *chunkEncoder) appendLevels(levels []uint8, highest uint8) (err error) {
@@ -217,12 +222,14 @@ func (e *chunkEncoder) appendLevels(levels []uint8, highest uint8) (err error) {
 }
 
 // write compresses a page's body and puts its header before it.
-func (e *chunkEncoder) write(p *page, body []byte) error {
+func (e *chunkEncoder) write(p *page, body []byte, random bool) (err error) {
 	const headerRoom = 64
 	if len(body) > 4*maxPage {
 		return errHugePage()
 	}
-	e.stored = e.zstd.EncodeAll(body, resize(e.stored, headerRoom))
+	if e.stored, err = e.compress(resize(e.stored, headerRoom), body, random); err != nil {
+		return err
+	}
 	p.body = e.stored[headerRoom:]
 	p.UncompressedSize, p.CompressedSize = int32(len(body)), int32(len(p.body))
 	p.CRC = thrift.New(int32(crc32.ChecksumIEEE(p.body)))
@@ -248,7 +255,7 @@ func (e *chunkEncoder) finish() error {
 		e.out.bounds.nansKnown = e.out.bounds.nans == 0
 		header := dictionaryPageHeader{NumValues: int32(e.dictionary.len()), Encoding: format.Plain}
 		p := &page{pageHeader: pageHeader{Type: format.DictionaryPage, Dictionary: thrift.New(header)}, encoding: format.Plain}
-		if err := e.write(p, e.dictionary.data); err != nil {
+		if err := e.write(p, e.dictionary.data, isHash(e.leaf.action)); err != nil {
 			return err
 		}
 	}

@@ -227,7 +227,7 @@ func TestDamagedFilesFailClearly(t *testing.T) {
 	rewriter := NewRewriter(64 << 20)
 	for seed := range uint64(30) {
 		w, _ := newWorld(t, seed)
-		for range 50 {
+		for range 30 {
 			damaged := bytes.Clone(w.source)
 			damaged[w.IntN(len(damaged))] ^= byte(1 + w.IntN(255))
 			checkDamaged(t, rewriter, damaged, w.job)

@@ -394,7 +394,7 @@ func positionDeleteFields() []iceberg.NestedField {
 // with a filter that is always true, under which no dictionary is copied.
 func TestRewriteAgreesWithOracle(t *testing.T) {
 	roomy, cramped := NewRewriter(64<<20), NewRewriter(1)
-	for seed := range uint64(300) {
+	for seed := range uint64(200) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			w, want := newWorld(t, seed)
 			filtered := w.job

@@ -17,6 +17,9 @@ import (
 // them only wait, for the source or for their turn to be written.
 const lookahead = 8
 
+// storedDigest is about what a digest takes in a compressed page.
+const storedDigest = 38
+
 // A Rewriter runs jobs within one budget of memory and of cores.
 type Rewriter struct {
 	budget int64
@@ -255,8 +258,8 @@ func (r *rewrite) newTask(group *rowGroup, column int, keep rowSet, rows int64) 
 		if l.source != nil {
 			held = source.CompressedSize
 		}
-		if l.action == model.SHA256Global || l.action == model.SHA256QueryLocal || l.action == model.KeyedHash {
-			held = max(held, min(source.NumValues, maxGroupRows)*36)
+		if isHash(l.action) {
+			held = max(held, min(source.NumValues, maxGroupRows)*storedDigest)
 		}
 	}
 	if held <= r.budget/4 {
@@ -337,9 +340,7 @@ func (r *rewrite) reencode(ctx context.Context, t *task, l *leaf) error {
 	if err := reader.open(l, pages, t.group.NumRows, t.keep, r.secrets); err != nil {
 		return err
 	}
-	if err := encoder.open(l, &t.chunk); err != nil {
-		return err
-	}
+	encoder.open(l, &t.chunk)
 	for ctx.Err() == nil {
 		b, err := reader.next()
 		if err != nil {
