@@ -57,7 +57,7 @@ func (s *Service) UpstreamAccess(ctx context.Context, o *Object, asReader bool) 
 		if err != nil {
 			return nil, unreadable(o.Target, err)
 		}
-		until := access.Expires.Add(-vendedMargin)
+		until := access.Expires.Add(-min(vendedMargin, time.Until(access.Expires)/2))
 		if access.Expires.IsZero() {
 			until = time.Now().Add(undatedReuse)
 		}
