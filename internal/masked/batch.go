@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"net/http"
 	"sync"
 	"time"
 
@@ -58,7 +59,7 @@ func (v *view) rewriteAll(ctx context.Context, ver *version, key string, rewrite
 	}
 	if progress.Bytes > 0 && kept+progress.Bytes > v.files.Limits.MaxSize {
 		err = model.Unsupported("the masked files of this read would not fit in the store; raise masked_files.max_size, " +
-			"or plan on the server with a narrower filter")
+			"or plan on the server with a narrower filter").Because(errTooLarge)
 	} else {
 		err = storeFailure(v.files.Reserve(ctx, progress.Bytes))
 	}
@@ -105,7 +106,8 @@ func (v *view) rewriteMissing(ctx context.Context, ver *version, rewrites []*rew
 			r.record, err = once(ctx, v.Service, "rewrite "+r.key, func(ctx context.Context) (*record, error) {
 				return v.execute(ctx, ver, r)
 			})
-			if err != nil && (!r.removed || !errors.Is(err, fs.ErrNotExist)) { // a removed file may have been erased
+			gone := errors.Is(err, fs.ErrNotExist) || model.StatusOf(err) == http.StatusNotAcceptable
+			if err != nil && (!r.removed || !gone) {
 				return err
 			}
 			mu.Lock()

@@ -8,11 +8,23 @@ import (
 
 	"github.com/bergway/bergway/internal/masked/store"
 	"github.com/bergway/bergway/internal/model"
+	"github.com/bergway/bergway/internal/scan"
 )
 
 func cannotMask(format string, args ...any) *model.Error {
 	return model.Unsupported("this table is restricted for you, and the gateway cannot mask it: "+format, args...)
 }
+
+// sourceFailure says which kind of file the rewriter's message is about.
+func sourceFailure(kind string, err error) error {
+	if e, ok := errors.AsType[*model.Error](err); ok {
+		return model.Errorf(e.Status, e.Type, "a %s file of the table could not be masked: %s", kind, e.Message).Because(e.Cause)
+	}
+	return scan.Explain(err)
+}
+
+// errTooLarge is the cause of refusing a read that no eviction could make room for.
+var errTooLarge = errors.New("it is larger than the store")
 
 // storeFailure says what went wrong with the store, without saying where it is.
 func storeFailure(err error) error {

@@ -153,7 +153,7 @@ func (v *view) run(ctx context.Context, ver *version, r *rewrite) (*record, erro
 		return nil, storeFailure(out.err)
 	}
 	if err != nil {
-		return nil, scan.Explain(err)
+		return nil, sourceFailure("data", err)
 	}
 	if rec := v.storedRecord(ctx, r.key); rec != nil {
 		return rec, nil // another replica was first
@@ -209,7 +209,7 @@ func (v *view) readDeletes(ctx context.Context, ver *version, task scan.Task) (a
 				return v.readDeleteFile(ctx, ver, file)
 			})
 			if err != nil {
-				return all, fmt.Errorf("reading %s: %w", file.Path, scan.Explain(err))
+				return all, fmt.Errorf("reading %s: %w", file.Path, sourceFailure("delete", err))
 			}
 			v.deletes.Add(key, read, 1024+int(file.Rows)*(8+32*len(file.EqualityIDs)))
 		}

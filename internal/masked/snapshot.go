@@ -16,6 +16,8 @@ type entry struct {
 	status                 iceberg.ManifestEntryStatus
 	snapshotID             int64
 	sequence, fileSequence int64
+	// unknown is set for a removed file if the deletes that it had cannot be told.
+	unknown bool
 	*rewrite
 }
 
@@ -24,6 +26,32 @@ type manifest struct {
 	specID               int
 	snapshotID, sequence int64
 	entries              []entry
+}
+
+// settle drops the entries whose files have no rows.
+//
+// A file that the snapshot removed may be beyond masking: erased, or too much for the store.
+// That must not stop a read of the snapshot's rows, and a read of its changes must fail rather
+// than miss them. So the entry stays, and names a file that does not exist. Under a row filter
+// one such entry, of no partition, stands for all, since their rows may all have been hidden.
+func (m *manifest) settle(filtered bool) {
+	var kept []entry
+	marked := false
+	for _, e := range m.entries {
+		if e.record == nil {
+			absent := &rewrite{Task: e.Task, record: &record{Name: dataName(e.key, make([]byte, 16), 1), Rows: 1, Size: 1}}
+			if filtered && marked {
+				continue
+			} else if filtered {
+				absent.Data = &scan.File{}
+			}
+			e.rewrite, marked = absent, true
+		}
+		if e.record.Rows > 0 {
+			kept = append(kept, e)
+		}
+	}
+	m.entries = kept
 }
 
 // ensureList builds a snapshot's manifest list, with its manifests and data files.
@@ -43,18 +71,23 @@ func (v *view) buildList(ctx context.Context, ver *version, key string, report f
 	var rewrites []*rewrite
 	for _, m := range manifests {
 		for _, e := range m.entries {
-			rewrites = append(rewrites, e.rewrite)
+			if !e.removed || !e.unknown && e.check() == nil {
+				rewrites = append(rewrites, e.rewrite)
+			}
 		}
 	}
 	stored, err := v.rewriteAll(ctx, ver, key, rewrites, report)
+	if errors.Is(err, errTooLarge) {
+		rewrites = slices.DeleteFunc(rewrites, func(r *rewrite) bool { return r.removed })
+		stored, err = v.rewriteAll(ctx, ver, key, rewrites, report)
+	}
 	if err != nil {
 		return err
 	}
 	held := []string{listName(snapshot.ID, key)}
 	list := newListWriter(ver, snapshot)
 	for _, m := range manifests {
-		m.entries = slices.DeleteFunc(m.entries, func(e entry) bool { return e.record == nil || e.record.Rows == 0 })
-		if len(m.entries) == 0 {
+		if m.settle(v.restrictions.Filter != nil); len(m.entries) == 0 {
 			continue
 		}
 		content, err := encodeManifest(v, ver, m)
@@ -71,7 +104,9 @@ func (v *view) buildList(ctx context.Context, ver *version, key string, report f
 		held = append(held, name)
 	}
 	for _, r := range rewrites {
-		held = append(held, r.storedName())
+		if r.record != nil {
+			held = append(held, r.storedName())
+		}
 	}
 	content, err := list.encode()
 	if err != nil {
@@ -117,11 +152,10 @@ func (v *view) translate(ctx context.Context, ver *version, snapshot *scan.Snaps
 }
 
 // deletesBefore returns the deletes of a snapshot's parent, by which the files that the
-// snapshot removes are masked. It is nil where nobody reads those files: after a
-// compaction, and once the parent is gone.
+// snapshot removes are masked. It is nil once the parent is gone.
 func deletesBefore(ctx context.Context, reader *scan.Reader, snapshot *scan.Snapshot) (*scan.Deletes, error) {
 	parent := reader.Metadata.Snapshot(snapshot.ParentID)
-	if parent == nil || snapshot.Operation() == "append" || snapshot.Operation() == "replace" {
+	if parent == nil || !showsRemovals(snapshot) {
 		return nil, nil
 	}
 	manifests, err := reader.Manifests(ctx, parent)
@@ -133,6 +167,11 @@ func deletesBefore(ctx context.Context, reader *scan.Reader, snapshot *scan.Snap
 		return nil, nil
 	}
 	return deletes, err
+}
+
+// showsRemovals reports whether a read of changes looks at the files that a snapshot removed.
+func showsRemovals(snapshot *scan.Snapshot) bool {
+	return snapshot.Operation() != "append" && snapshot.Operation() != "replace"
 }
 
 type translation struct {
@@ -190,10 +229,13 @@ func (t *translation) wasWithoutDeletes(source iceberg.ManifestFile) bool {
 
 // remove records that the snapshot deleted the masked file that its parent had.
 func (t *translation) remove(m *manifest, e entry, file *scan.File) {
-	if t.before == nil {
+	if !showsRemovals(t.snapshot) {
 		return
 	}
-	deletes := t.before.For(file)
+	var deletes []*scan.File
+	if e.unknown = t.before == nil; !e.unknown {
+		deletes = t.before.For(file)
+	}
 	if newest := newestOf(deletes); newest != nil && newest.FileSequence > file.FileSequence {
 		e.sequence, e.fileSequence = newest.FileSequence, newest.FileSequence
 	}

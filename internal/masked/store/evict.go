@@ -48,6 +48,16 @@ func (u *unit) isHold() bool {
 	return ok
 }
 
+// abandoned reports a draft whose writer died, or the hold of a plan or a build that has ended.
+func (u *unit) abandoned() bool {
+	for name := range u.files {
+		if !strings.HasPrefix(name, drafts) && name != holds+u.key && name != marks+u.key {
+			return false
+		}
+	}
+	return time.Since(u.lastUse) > longRead
+}
+
 func (u *unit) inUse() bool {
 	view := u.shelf.units[viewKey]
 	return time.Since(u.lastUse) < idle || view != nil && time.Since(view.lastUse) < idle && time.Since(u.lastUse) < longRead
@@ -167,6 +177,9 @@ func (sh *shelf) removeAll(ctx context.Context, count *Removed, match func(name 
 func (s *Store) Sweep(ctx context.Context) error {
 	s.sweeping.Lock()
 	defer s.sweeping.Unlock()
+	s.evicting.Lock()
+	clear(s.newlyHeld)
+	s.evicting.Unlock()
 	shelves, err := s.survey(ctx)
 	if err != nil {
 		return err
@@ -174,8 +187,7 @@ func (s *Store) Sweep(ctx context.Context) error {
 	stored, sharing := map[int64]int64{}, map[int64][]*shelf{}
 	for _, sh := range shelves {
 		err := sh.removeAll(ctx, &Removed{}, func(name string, e Entry) bool {
-			age := time.Since(e.Modified)
-			return age >= sh.Limits.MaxAge || strings.HasPrefix(name, drafts) && age > longRead // its writer died
+			return time.Since(e.Modified) >= sh.Limits.MaxAge || sh.units[keyPattern.FindString(name)].abandoned()
 		})
 		if err != nil {
 			return err
@@ -193,7 +205,7 @@ func (s *Store) Sweep(ctx context.Context) error {
 		s.mu.Lock()
 		excess := stored[size] + s.reserved[size] - size
 		s.mu.Unlock()
-		freed, err := evict(ctx, group, excess)
+		freed, err := s.evict(ctx, group, excess)
 		if err != nil {
 			return err
 		}
@@ -206,12 +218,17 @@ func (s *Store) Sweep(ctx context.Context) error {
 }
 
 // evict frees excess bytes, or as many as it can without touching what is in use.
-func evict(ctx context.Context, shelves []*shelf, excess int64) (freed int64, err error) {
+func (s *Store) evict(ctx context.Context, shelves []*shelf, excess int64) (freed int64, err error) {
 	if excess <= 0 {
 		return 0, nil
 	}
+	s.evicting.Lock()
+	defer s.evicting.Unlock()
 	var candidates []*unit
 	for _, sh := range shelves {
+		if s.newlyHeld[sh.folder] {
+			continue
+		}
 		if err := sh.link(ctx); err != nil {
 			return 0, err
 		}

@@ -86,14 +86,21 @@ type Store struct {
 	touched *sized.LRU[string, time.Time]
 
 	sweeping sync.Mutex
-	mu       sync.Mutex
+	// evicting guards newlyHeld, the views with a hold that the running sweep may not have listed.
+	evicting  sync.Mutex
+	newlyHeld map[string]bool
+
+	mu sync.Mutex
 	// stored is nil until the first sweep. It and reserved are by MaxSize.
 	stored, reserved map[int64]int64
 }
 
 // Open returns the store at a path or a bucket's URL. It touches no storage.
 func Open(ctx context.Context, location string, properties map[string]string, limits func(warehouse string) Limits) (*Store, error) {
-	s := &Store{limits: limits, touched: sized.NewLRU[string, time.Time](1 << 14), reserved: map[int64]int64{}}
+	s := &Store{
+		limits: limits, touched: sized.NewLRU[string, time.Time](1 << 14),
+		newlyHeld: map[string]bool{}, reserved: map[int64]int64{},
+	}
 	if path, local := storage.LocalPath(location); local {
 		s.backend = folder(path)
 		return s, nil

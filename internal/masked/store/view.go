@@ -84,7 +84,9 @@ func (v *View) Draft() (Draft, error) {
 
 // Publish gives a finished draft of some size its name.
 func (v *View) Publish(ctx context.Context, d Draft, name string, size int64) error {
-	if err := d.publish(ctx, v.folder+name, size > 0); err != nil {
+	// What is served must be whole after a power cut. Anything else is checked when it is read.
+	served := strings.HasPrefix(name, "data/") || strings.HasPrefix(name, "metadata/")
+	if err := d.publish(ctx, v.folder+name, served); err != nil {
 		return err
 	}
 	v.store.mu.Lock()
@@ -112,7 +114,11 @@ func (v *View) Write(ctx context.Context, name string, content []byte) error {
 // with the given key stay. The named files need not exist yet.
 func (v *View) Hold(ctx context.Context, key string, names []string) error {
 	content, _ := json.Marshal(names) // strings always encode
-	return v.Write(ctx, holds+key, content)
+	err := v.Write(ctx, holds+key, content)
+	v.store.evicting.Lock()
+	defer v.store.evicting.Unlock()
+	v.store.newlyHeld[v.folder] = true
+	return err
 }
 
 // Held returns the names that Hold was given.
