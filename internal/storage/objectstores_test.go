@@ -18,7 +18,7 @@ import (
 )
 
 // A bucket is a small object store, which lists one name on each page. The interop suite
-// runs the same contracts against real servers.
+// has the real servers.
 type bucket struct {
 	mu      sync.Mutex
 	objects map[string]string

@@ -113,6 +113,19 @@ func TestStagedCreate(t *testing.T) {
 	c.refuses(finish, 409, "Requirement failed: table already exists")
 }
 
+// DuckDB makes the schema current only after it has added the spec and the sort order.
+func TestStagedCreateSetsItsSchemaLate(t *testing.T) {
+	c := newClient(t)
+	staged := c.create("t", `"stage-create":true`)
+	created := c.must(call(model.UpdateTable, "ns/t", `{"requirements":[{"type":"assert-create"}],"updates":[
+		{"action":"add-schema","schema":%s},
+		{"action":"add-spec","spec":{"spec-id":0,"fields":[]}},{"action":"set-default-spec","spec-id":0},
+		{"action":"add-sort-order","sort-order":{"order-id":0,"fields":[]}},{"action":"set-default-sort-order","sort-order-id":0},
+		{"action":"set-location","location":%s},{"action":"set-current-schema","schema-id":0}]}`,
+		staged.at("metadata.schemas.0"), staged.at("metadata.location")))
+	c.expect(created, "metadata.current-schema-id", "0", "metadata.default-sort-order-id", "0", "metadata.schemas.length", "1")
+}
+
 func TestTransactionLandsWholeOrNotAtAll(t *testing.T) {
 	c := newClient(t)
 	folder := c.create("a").text("metadata.location")

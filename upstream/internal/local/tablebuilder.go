@@ -138,6 +138,10 @@ func buildNewTable(location string, written []json.RawMessage) (built *builtTabl
 		if schemaSet < 0 {
 			return errors.New("a new table needs add-schema and set-current-schema")
 		}
+		// The builder binds specs and sort orders to the current schema, which DuckDB sets after them.
+		for ; schemaSet > 0 && updates[schemaSet-1].Action != table.UpdateAddSchema; schemaSet-- {
+			updates[schemaSet-1], updates[schemaSet] = updates[schemaSet], updates[schemaSet-1]
+		}
 		if first(table.UpdateAddSpec) < 0 {
 			updates = slices.Insert(updates, schemaSet+1,
 				update{library: table.NewAddPartitionSpecUpdate(iceberg.UnpartitionedSpec, false)},

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -169,6 +170,14 @@ func (b *viewBuilder) addVersion(version *view.Version) error {
 			return errors.New("the view version refers to the last added schema, but none was added")
 		}
 		version.SchemaID = *b.lastSchemaID
+	}
+	dialects := map[string]bool{}
+	for _, representation := range version.Representations {
+		dialect := strings.ToLower(representation.Dialect)
+		if dialects[dialect] {
+			return model.Errorf(http.StatusBadRequest, "IllegalArgumentException", "Invalid view version: Cannot add multiple queries for dialect %s", dialect)
+		}
+		dialects[dialect] = true
 	}
 	if version.Summary == nil {
 		version.Summary = view.VersionSummary{}
