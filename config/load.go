@@ -17,7 +17,6 @@ const formatVersion = 1
 // name, because a setting that is accepted and ignored is a leak.
 func unsupportedKeys() []string {
 	return []string{
-		"warehouses.*.routes",
 		"auth.admins",
 		"audit.sinks",
 		"limits.requests_per_second",
@@ -82,6 +81,11 @@ func (l *loader) read(path string, into any, opts yamlfile.Options) *checker {
 	file, err := yamlfile.Read(path, into, opts)
 	if err != nil {
 		l.problems = append(l.problems, yamlfile.Problems(err)...)
+		return nil
+	}
+	// A file that is caught half written must not pass for one with no masks or labels.
+	if top, _ := file.Place(into); !top.Set {
+		l.problems = append(l.problems, model.Position{File: path}.Problemf("is empty; it needs at least `version: %d`", formatVersion))
 		return nil
 	}
 	l.watch(file.Reads...)

@@ -247,7 +247,7 @@ func TestReferenceFile(t *testing.T) {
 	}
 	setVariables(t, string(content))
 	_, err = config.Load(write(t, string(content),
-		"polaris.secret", "x", "users.yaml", "users:", "labels.yaml", "version: 1", "teams/cards.yaml", ""))
+		"polaris.secret", "x", "users.yaml", "users:", "labels.yaml", "version: 1", "teams/cards.yaml", "version: 1"))
 	if err == nil {
 		return
 	}

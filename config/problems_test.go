@@ -36,13 +36,19 @@ func TestEachProblemIsNamedOnce(t *testing.T) {
 	upstream := func(keys string) string { return "version: 1\nupstreams: {u: " + keys + "}}\n" }
 	warehouses := func(list string) string { return upstream(rest) + "warehouses: {" + list + "}" }
 	for _, c := range []struct{ text, want string }{
-		{"", "version: is required"},
+		{"", "bergway.yaml: is empty"},
+		{"server: {}", "version: is required"},
+		{minimal + "policy: {include: [{path: empty.yaml, scope: sales}]}", "empty.yaml: is empty"},
+		{minimal + "auth: {directory: {path: empty.yaml}}", "empty.yaml: is empty"},
 		{"version: 2\nserver: {listen: x}", "version: this release reads version 1 only"},
 		{minimal + "limits: {requests_per_second: 5}", "limits.requests_per_second: not supported by this version"},
 		{minimal + "limits: {requests_per_second: 0, request_body: 0}", "limits.request_body: must be more than 0"},
 		{minimal + "auth: {admins: [group:a]}", "auth.admins: not supported by this version"},
 		{minimal + "audit: {sinks: [{type: otlp}]}", "audit.sinks: not supported by this version"},
-		{warehouses("a: {upstream: u, routes: [{namespace: n}]}"), "warehouses.a.routes: not supported by this version"},
+		{warehouses("a: {upstream: u, routes: [{namespace: n}]}"), "warehouses.a.routes[0].upstream"},
+		{warehouses("a: {upstream: u, routes: [{namespace: n, upstream: u}]}"), "is the warehouse's own catalog"},
+		{warehouses("a: {upstream: u, routes: [{namespace: n, upstream: u, catalog: b}]}, b: {upstream: u}"), `the warehouse "b" serves that catalog`},
+		{warehouses("a: {upstream: u, routes: [{namespace: n, upstream: u, catalog: x}, {namespace: N, upstream: u, catalog: y}]}"), "routes[1].namespace"},
 
 		{minimal + "server: {secret_key: hunter2}", "server.secret_key: must have 32 characters"},
 		{minimal + "server: {secret_key: '${EMPTY}'}", "server.secret_key: must have 32 characters"},
@@ -110,6 +116,7 @@ func TestEachProblemIsNamedOnce(t *testing.T) {
 			"outside.yaml", "labels: {rules: [{resource: sales, classify: a}]}",
 			"nosy.yaml", "policy: {denies: [{name: '${SECRET}', to: group:a}]}",
 			"nested.yaml", "policy: {include: [{path: nosy.yaml, scope: sales}]}",
+			"empty.yaml", "",
 			"unversioned.yaml", "tables: {}",
 			"pattern.yaml", "version: 1\ntables: {sales.a.*: {labels: {a: b}}}")
 		if !strings.Contains(got, c.want) || strings.Contains(got, "\n") || strings.Contains(got, "hunter2") {

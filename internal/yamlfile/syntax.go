@@ -86,6 +86,7 @@ func parseDocuments(lines []string) ([]*yaml.Node, error) {
 var (
 	parserPrefix     = regexp.MustCompile(`^yaml: (line \d+: )?`)
 	unquotedVariable = regexp.MustCompile(`[:,\[]\s*\$\{`)
+	noBreakSpace     = regexp.MustCompile(`(^\s*-?|:)\x{a0}`)
 	leadingStar      = regexp.MustCompile(`[:,\[-]\s*\*`)
 )
 
@@ -99,7 +100,14 @@ func (s *source) explain(err error) model.Problem {
 	})
 	at, line := model.Position{File: s.path, Line: index + 1}, s.lines[index]
 	cause := parserPrefix.ReplaceAllString(err.Error(), "")
+	for i := max(index-1, 0); i <= index; i++ { // the parser may notice it a line late
+		if noBreakSpace.MatchString(s.lines[i]) {
+			return model.Position{File: s.path, Line: i + 1}.Problemf("this line has a no-break space where YAML needs a plain one")
+		}
+	}
 	switch {
+	case strings.HasPrefix(line, "```"):
+		return at.Problemf("this line is a Markdown fence; remove it")
 	case strings.Contains(line[:len(line)-len(strings.TrimLeft(line, " \t-"))], "\t"):
 		return at.Problemf("this line is indented with a tab; YAML takes only spaces")
 	case strings.Contains(cause, "anchor"): // the parser's message would quote what may be a secret

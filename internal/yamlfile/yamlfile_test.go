@@ -132,6 +132,8 @@ func faults() map[string]string {
 		"count: 1\nitems: [{name: *}]":                 "f.yaml:2: put text that begins with * in quotes",
 		"count: 1\nsecret: caf\xe9":                    "f.yaml:2: this line is neither UTF-8 nor UTF-16",
 		"count: 1\nsecret: *hunter2\nwait: 1s":         "f.yaml:2: an alias names no earlier anchor",
+		"count:\u00a01\nwait: 1s":                      "f.yaml:1: this line has a no-break space",
+		"```yaml\ncount: 1\n```":                       "f.yaml:1: this line is a Markdown fence",
 		"secret: !hunter2":                             "f.yaml:1:1: secret: YAML tags are not supported",
 		"secret: “hunter2”":                            "curly quotes",
 		"secret: a${hunter2":                           "never closed",
