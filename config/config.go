@@ -107,6 +107,7 @@ type Warehouse struct {
 	Catalog     string         `yaml:"catalog"`
 	Prefix      string         `yaml:"prefix"`
 	ReadOnly    bool           `yaml:"read_only"`
+	Routes      []Route        `yaml:"routes"`
 	Storage     Storage        `yaml:"storage"`
 	Cache       WarehouseCache `yaml:"cache"`        // filled in from the top-level cache
 	MaskedFiles MaskedFiles    `yaml:"masked_files"` // filled in from the top-level masked_files

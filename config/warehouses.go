@@ -32,7 +32,7 @@ func (c *Config) Warehouse(name string) (*Warehouse, bool) {
 	found := *c.wildcards[i]
 	found.Name, found.Catalog, found.FromWildcard = name, name, true
 	for _, other := range c.Warehouses {
-		if strings.EqualFold(other.Name, name) || !other.IsWildcard() && c.sameCatalog(other, &found) {
+		if strings.EqualFold(other.Name, name) || !other.IsWildcard() && (c.sameCatalog(other, &found) || c.routesTo(other, &found)) {
 			return nil, false
 		}
 	}
@@ -108,6 +108,7 @@ func (c *checker) warehouses() {
 			cfg.wildcards = append(cfg.wildcards, w)
 		}
 	}
+	c.routes(served)
 	slices.SortStableFunc(cfg.wildcards, func(a, b *Warehouse) int {
 		return cmp.Compare(len(strings.ReplaceAll(b.Name, "*", "")), len(strings.ReplaceAll(a.Name, "*", "")))
 	})
@@ -130,8 +131,6 @@ func (c *checker) warehouse(w *Warehouse) bool {
 	orDefault(c, &w.Cache.StaleIfError, c.cfg.Cache.StaleIfError)
 	c.maskedFiles(&w.MaskedFiles, &c.cfg.MaskedFiles)
 	c.storage(&w.Storage)
-	c.filled(&w.Catalog, &w.Prefix)
-	w.Prefix = strings.Trim(w.Prefix, "/")
 
 	named := plainName.MatchString(strings.ReplaceAll(w.Name, "*", "x"))
 	if !named {
@@ -148,21 +147,26 @@ func (c *checker) warehouse(w *Warehouse) bool {
 		}
 		return true
 	}
-	if kind != "glue" && kind != "rest" { // those two may have a catalog that needs no name
-		orDefault(c, &w.Catalog, w.Name)
+	return c.catalog(w.Name, c.cfg.Upstreams[w.Upstream], &w.Catalog, &w.Prefix)
+}
+
+// catalog checks how a warehouse or a route names its catalog at u.
+func (c *checker) catalog(warehouse string, u *Upstream, catalog, prefix *string) bool {
+	c.filled(catalog, prefix)
+	*prefix = strings.Trim(*prefix, "/")
+	orDefault(c, catalog, u.DefaultCatalog(warehouse))
+	if u.Type == "rest" && !c.isSet(catalog) && slices.ContainsFunc(u.LabelSources, LabelSource.IsTagAPI) {
+		c.failf(catalog, "is required, because the upstream's tags are looked up by the catalog's name")
 	}
-	if kind == "rest" && !c.isSet(&w.Catalog) && slices.ContainsFunc(c.cfg.Upstreams[w.Upstream].LabelSources, LabelSource.IsTagAPI) {
-		c.failf(&w.Catalog, "is required, because the upstream's tags are looked up by the catalog's name")
-	}
-	if kind == "local" {
-		if c.isSet(&w.Prefix) {
-			c.failf(&w.Prefix, "does not apply to a local upstream")
+	if u.Type == "local" {
+		if c.isSet(prefix) {
+			c.failf(prefix, "does not apply to a local upstream")
 		}
-		if !plainName.MatchString(w.Catalog) {
-			c.failf(&w.Catalog, "a local catalog's name is that of a folder, and %s", plainNameRule)
+		if !plainName.MatchString(*catalog) {
+			c.failf(catalog, "a local catalog's name is that of a folder, and %s", plainNameRule)
 		}
 	}
-	return !c.place(&w.Catalog).Reported && !c.place(&w.Prefix).Reported
+	return !c.place(catalog).Reported && !c.place(prefix).Reported
 }
 
 var roleARN = regexp.MustCompile(`^arn:\S+$`)

@@ -30,6 +30,9 @@ func (x *exchange) forward(call *model.Call, affected ...model.Resource) (*model
 
 func (x *exchange) forwardWith(effect access.Effect, call *model.Call, affected ...model.Resource) (*model.Reply, error) {
 	call.Op, call.IdempotencyKey = x.route.op, x.idempotencyKey()
+	if err := x.server.moves.Admit(x.ctx, x.target, affected); err != nil {
+		return nil, err
+	}
 	if err := x.server.audit.Intent(&x.record); err != nil {
 		return nil, auditUnavailable(err)
 	}
@@ -38,13 +41,12 @@ func (x *exchange) forwardWith(effect access.Effect, call *model.Call, affected 
 	defer x.access.Invalidate(x.ctx, x.target, effect, affected...)
 
 	answer, err := x.target.Catalog.Do(x.ctx, call)
-	switch status := model.StatusOf(err); {
-	case err == nil:
-		x.record.Outcome = audit.OutcomeApplied
-	case status < http.StatusInternalServerError || status == http.StatusServiceUnavailable:
-		x.record.Outcome = audit.OutcomeRefused
-	default:
-		x.record.Outcome = audit.OutcomeUnknown
+	if err == nil && x.server.moves.Admit(x.ctx, x.target, affected) != nil {
+		// The move may have read the catalog just before this landed, and then leaves it behind.
+		// Acknowledging only what landed before a move began is what lets it start without waiting.
+		err = model.OutcomeUnknown("the namespace began to move to another catalog while this change was under way")
+	}
+	if x.record.Outcome = audit.OutcomeOf(model.StatusOf(err)); x.record.Outcome == audit.OutcomeUnknown {
 		if failure := model.AsError(err); x.route.commits && failure.Type != model.TypeCommitStateUnknown {
 			err = model.OutcomeUnknown("the commit may or may not have been applied: %s", failure.Message).Because(failure.Cause)
 		}

@@ -18,9 +18,11 @@ func list(x *exchange) (*reply, error) {
 	if err != nil {
 		return nil, err
 	}
-	names, err := x.access.Names(x.ctx, op, x.resource)
-	if err != nil {
-		return nil, err
+	var names []string
+	if x.traits.Operations[op] {
+		if names, err = x.access.Names(x.ctx, op, x.resource); err != nil {
+			return nil, err
+		}
 	}
 	start, found := slices.BinarySearch(names, after)
 	if found {

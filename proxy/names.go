@@ -94,6 +94,7 @@ type identifier struct {
 }
 
 // named checks a name from a body as the path's are checked, and returns its resource.
+// The first such name selects the catalog, if the path did not.
 func (x *exchange) named(id identifier) (model.Resource, error) {
 	r := model.Resource{Warehouse: x.resource.Warehouse, Namespace: id.Namespace, Name: id.Name}
 	if len(id.Namespace) == 0 {
@@ -104,6 +105,21 @@ func (x *exchange) named(id identifier) (model.Resource, error) {
 	}
 	if err := checkNames(r); err != nil {
 		return r, err
+	}
+	if x.traits == nil {
+		// The policy comes first, so that a caller with no business there causes no call upstream.
+		if _, err := x.decided(x.access.Permit(x.ctx, x.caller, model.List, r)); err != nil {
+			x.concerns(r)
+			return r, err
+		}
+		return r, x.aim(r)
+	}
+	target, err := x.access.Target(r)
+	if err != nil {
+		return r, err
+	}
+	if !target.SameCatalog(x.target) {
+		return r, model.Unsupported("%s is in another catalog than the request's first name, and one change cannot span two", r)
 	}
 	return r, checkRefNames(x.target, r)
 }

@@ -161,7 +161,18 @@ func (x *exchange) admit() (err error) {
 	if x.route.changes() && x.target.Warehouse.ReadOnly {
 		return model.Forbidden("the warehouse %s is read-only", x.resource.Warehouse)
 	}
-	if err := checkRefNames(x.target, x.resource); err != nil {
+	if x.route.changes() && len(x.resource.Namespace) == 0 {
+		return nil // the names in the body select the catalog
+	}
+	return x.aim(x.resource)
+}
+
+// aim selects the catalog that serves r, and refuses an operation that it does not have.
+func (x *exchange) aim(r model.Resource) (err error) {
+	if x.target, err = x.access.Target(r); err != nil {
+		return err
+	}
+	if err := checkRefNames(x.target, r); err != nil {
 		return err
 	}
 	if x.traits, err = x.target.Traits(x.ctx); err != nil {
@@ -172,6 +183,8 @@ func (x *exchange) admit() (err error) {
 		return nil
 	case x.route.op == model.CommitTransaction && x.traits.Operations[model.UpdateTable]:
 		return nil // one that holds a single table becomes a plain commit
+	case x.route.op == model.ListViews && x.warehouseServes(x.route):
+		return nil // another catalog of the warehouse has views, and this one lists none
 	case x.route.op == model.LoadView || x.route.op == model.ViewExists:
 		// Engines ask for a view before they replace a table, whatever `endpoints` says.
 		return model.NoSuch(model.KindView, x.resource)

@@ -4,23 +4,21 @@ package proxy
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/bergway/bergway/config"
+	"github.com/bergway/bergway/internal/access"
 	"github.com/bergway/bergway/internal/audit"
 	"github.com/bergway/bergway/internal/auth"
 	"github.com/bergway/bergway/internal/cache"
-	"github.com/bergway/bergway/internal/keys"
 	"github.com/bergway/bergway/internal/masked"
+	"github.com/bergway/bergway/internal/moves"
 	"github.com/bergway/bergway/internal/planning"
 	"github.com/bergway/bergway/internal/telemetry"
 )
@@ -46,6 +44,7 @@ type Server struct {
 	audit     *audit.Log
 	masked    *masked.Service
 	planner   *planning.Planner
+	moves     *moves.Book
 	throttle  *auth.Throttle
 
 	state     atomic.Pointer[state]
@@ -71,7 +70,7 @@ func New(ctx context.Context, cfg *config.Config, options Options) (_ *Server, e
 	if s.telemetry, err = telemetry.Setup(ctx, telemetry.Options{Version: options.Version, Logger: s.log}); err != nil {
 		return nil, err
 	}
-	if s.cache, err = s.openCache(cfg.Cache, ring); err != nil {
+	if s.cache, err = access.OpenCache(cfg.Cache, ring, s.log, s.telemetry.ObserveCache); err != nil {
 		return nil, err
 	}
 	auditKeys := ring.Keys(audit.KeyPurpose)
@@ -83,6 +82,8 @@ func New(ctx context.Context, cfg *config.Config, options Options) (_ *Server, e
 	}
 	s.masked = masked.New(masked.Options{Telemetry: s.telemetry, Logger: s.log})
 	s.planner = planning.New(s.masked)
+	s.moves = moves.Open(cfg.Server.DataDir, s.cache.Redis(), ring, s.log)
+	s.moves.KeepSyncing()
 	first, err := s.newState(cfg)
 	if err != nil {
 		return nil, err
@@ -91,34 +92,6 @@ func New(ctx context.Context, cfg *config.Config, options Options) (_ *Server, e
 	s.masked.KeepSweeping()
 	s.state.Store(first)
 	return s, s.addGauges()
-}
-
-func (s *Server) openCache(settings config.Cache, ring *keys.Ring) (*cache.Cache, error) {
-	cacheKeys := ring.Keys("cache")
-	options := cache.Options{
-		MemoryBytes: int64(settings.Memory), Key: cacheKeys[0], PreviousKeys: cacheKeys[1:],
-		Logger: s.log, Observe: s.telemetry.ObserveCache,
-	}
-	if redis := settings.Redis; redis != nil {
-		options.Redis = &cache.RedisOptions{
-			URL: redis.URL.Reveal(), Mode: redis.Mode, Addresses: redis.Addresses, MasterName: redis.MasterName,
-			Username: redis.Username, Password: redis.Password.Reveal(),
-		}
-		if redis.TLS || redis.CAFile != "" {
-			options.Redis.TLS = &tls.Config{MinVersion: tls.VersionTLS12}
-		}
-		if redis.CAFile != "" {
-			authorities, err := os.ReadFile(redis.CAFile)
-			if err != nil {
-				return nil, fmt.Errorf("cache.redis.ca_file: %w", err)
-			}
-			options.Redis.TLS.RootCAs = x509.NewCertPool()
-			if !options.Redis.TLS.RootCAs.AppendCertsFromPEM(authorities) {
-				return nil, fmt.Errorf("cache.redis.ca_file: %s holds no PEM certificate", redis.CAFile)
-			}
-		}
-	}
-	return cache.New(options)
 }
 
 func (s *Server) addGauges() error {
@@ -156,6 +129,9 @@ func (s *Server) Close() error {
 	if s.masked != nil {
 		s.planner.Close()
 		s.masked.Close()
+	}
+	if s.moves != nil {
+		s.moves.Close()
 	}
 	if s.audit != nil {
 		errs = append(errs, s.audit.Close())

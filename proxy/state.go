@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -33,6 +34,9 @@ func (s *Server) newState(cfg *config.Config) (*state, error) {
 	}
 	next := &state{config: cfg, keys: ring, s3Keys: s3api.NewKeys(ring), vending: vending.New(vending.Options{Keys: ring})}
 	if next.auth, err = auth.New(cfg, ring, s.throttle); err != nil {
+		return nil, err
+	}
+	if err := s.moves.CheckRoutes(context.Background(), cfg); err != nil {
 		return nil, err
 	}
 	if err := s.audit.ArchivePolicy(cfg.PolicyHash, cfg.PolicyText); err != nil {

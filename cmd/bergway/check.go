@@ -11,6 +11,7 @@ import (
 	"github.com/bergway/bergway/internal/checkup"
 	"github.com/bergway/bergway/internal/keys"
 	"github.com/bergway/bergway/internal/model"
+	"github.com/bergway/bergway/internal/moves"
 	"github.com/bergway/bergway/internal/yamlfile"
 )
 
@@ -33,6 +34,8 @@ func checkCommand() *cobra.Command {
 			report.Warnings = append(append(report.Warnings, cfg.Warnings...), cfg.Policy.Expired(time.Now())...)
 			if err = checkCredentials(cfg); err != nil {
 				err = model.Position{File: *path}.Problemf("%v", err)
+			} else {
+				err = moves.Open(cfg.Server.DataDir, nil, nil, quietLogger(command)).CheckRoutes(command.Context(), cfg)
 			}
 		}
 		if report.OK = err == nil; !report.OK {

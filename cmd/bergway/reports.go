@@ -86,9 +86,11 @@ func newProgressLine(command *cobra.Command) *progressLine {
 	return &progressLine{}
 }
 
-func (p *progressLine) show(done, found int) {
+func (p *progressLine) show(done, found int) { p.printf("%d of %d tables read", done, found) }
+
+func (p *progressLine) printf(format string, args ...any) {
 	if p.terminal != nil && time.Since(p.shownAt) >= 100*time.Millisecond {
-		_, _ = fmt.Fprintf(p.terminal, "\r%d of %d tables read\x1b[K", done, found)
+		_, _ = fmt.Fprintf(p.terminal, "\r"+format+"\x1b[K", args...)
 		p.shownAt, p.visible = time.Now(), true
 	}
 }

@@ -26,6 +26,7 @@ func rootCommand() *cobra.Command {
 		policyCommand(),
 		labelsCommand(),
 		maskedCommand(),
+		migrateCommand(),
 		secretCommand(),
 		versionCommand(),
 	)

@@ -3,6 +3,7 @@ package access
 import (
 	"context"
 	"strings"
+	"time"
 
 	"github.com/bergway/bergway/internal/model"
 	"github.com/bergway/bergway/internal/policy"
@@ -65,14 +66,18 @@ func (s *Service) Authorize(ctx context.Context, caller *model.Caller, privilege
 // AuthorizeObject decides on a table or a view that has been described.
 func (s *Service) AuthorizeObject(ctx context.Context, caller *model.Caller, privilege model.Privilege, object *Object) (*Grant, error) {
 	grant, err := s.grant(ctx, caller, privilege, object.Resource, object, object.Facts)
-	if err == nil && privilege == model.Read && runsAsAnother(object.Table) &&
-		(s.config.Policy.Restricts(caller, s.now()) || s.config.Policy.Denies(caller, s.now())) {
-		// The engine would read the view's tables under the owner's name, and so without this caller's masks.
+	if err == nil && privilege == model.Read && Sidesteps(s.config.Policy, caller, object.Table, s.now()) {
 		grant.refuse("the view " + object.Resource.String() + " runs as another user, and " + caller.Subject +
 			" is subject to masks, row filters or denies; define the view with SECURITY INVOKER")
 		return grant, model.Forbidden("%s", grant.Decision.Reason)
 	}
 	return grant, err
+}
+
+// Sidesteps reports whether reading a view could get the caller around the policy: an engine
+// reads the tables of one that runs as its owner without this caller's masks.
+func Sidesteps(p *policy.Policy, caller *model.Caller, view *model.Table, now time.Time) bool {
+	return runsAsAnother(view) && (p.Restricts(caller, now) || p.Denies(caller, now))
 }
 
 // Unbound reports whether the caller would pass on r whatever its columns and labels are:

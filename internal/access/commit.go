@@ -179,7 +179,7 @@ func addSchema(schemas []model.Schema, schema model.Schema) (_ []model.Schema, i
 // checkNothingShed requires `manage` of a change that turns g's table into after, under
 // the name r, if anyone would then see more of it. It returns the facts of the result.
 func (s *Service) checkNothingShed(ctx context.Context, g *Grant, r model.Resource, after *model.Table) (*policy.Facts, error) {
-	tags := g.tags.After(g.Target.labelled(g.Resource, g.Table), g.Target.labelled(r, after))
+	tags := g.tags.After(g.Target.Labelled(g.Resource, g.Table), g.Target.Labelled(r, after))
 	after.ReadRestrictions = nil // the upstream answers for its own
 	facts, err := s.facts(g.Target, r, after, tags)
 	if err != nil {

@@ -85,7 +85,7 @@ func (s *Service) authorizeNew(ctx context.Context, caller *model.Caller, target
 	return grant, s.checkProperties(ctx, grant, r, nil, table.Properties)
 }
 
-// Staging classifies the table that a staged create has returned. 
+// Staging classifies the table that a staged create has returned.
 func (s *Service) Staging(ctx context.Context, r model.Resource, result *Result) (*Object, error) {
 	target, err := s.Target(r)
 	if err != nil {
@@ -102,7 +102,7 @@ func (s *Service) Staging(ctx context.Context, r model.Resource, result *Result)
 func (s *Service) inheritedTags(ctx context.Context, target *Target, r model.Resource, table *model.Table) (*labels.Tags, error) {
 	unborn := *table
 	unborn.MetadataLocation = ""
-	return s.classifier.Fetch(ctx, target.labelled(r, &unborn))
+	return s.classifier.Fetch(ctx, target.Labelled(r, &unborn))
 }
 
 // A staged table exists only in its creator's memory, so the gateway keeps two notes of it.

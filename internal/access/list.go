@@ -21,21 +21,47 @@ const parallelLoads = 16
 // Names returns, sorted, every name that a list operation finds directly in parent.
 // The slice is shared and must not be changed.
 func (s *Service) Names(ctx context.Context, op model.Operation, parent model.Resource) ([]string, error) {
-	return readInNamespace(ctx, s, op, parent, parent.Namespace, parseNames)
+	target, err := s.Target(parent)
+	if err != nil {
+		return nil, err
+	}
+	names, err := s.NamesIn(ctx, target, op, parent)
+	if err != nil || len(parent.Namespace) > 0 || len(target.Routes) == 0 {
+		return names, err
+	}
+	// Each routed namespace comes from its own catalog, and from there alone.
+	names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return target.Routes[model.Fold(name)] != nil })
+	for folded, routed := range target.Routes {
+		theirs, err := s.NamesIn(ctx, routed, op, parent)
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range theirs {
+			if model.Fold(name) == folded {
+				names = append(names, name)
+			}
+		}
+	}
+	slices.Sort(names)
+	return names, nil
+}
+
+// NamesIn is Names in one catalog, whatever the routes say.
+func (s *Service) NamesIn(ctx context.Context, target *Target, op model.Operation, parent model.Resource) ([]string, error) {
+	return readInNamespace(ctx, s, target, op, parent, parseNames)
 }
 
 // Document returns the upstream's reply to LoadNamespaceMetadata or LoadFunction.
 func (s *Service) Document(ctx context.Context, op model.Operation, r model.Resource) ([]byte, error) {
-	return readInNamespace(ctx, s, op, r, r.Namespace, func(body []byte) ([]byte, error) { return body, nil })
-}
-
-func readInNamespace[T any](ctx context.Context, s *Service, op model.Operation, r model.Resource, namespace []string, parse func([]byte) (T, error)) (T, error) {
 	target, err := s.Target(r)
 	if err != nil {
-		var none T
-		return none, err
+		return nil, err
 	}
-	return cache.Get(ctx, s.cache, target.request(op, r, target.namespaceGeneration(namespace)),
+	return readInNamespace(ctx, s, target, op, r, func(body []byte) ([]byte, error) { return body, nil })
+}
+
+func readInNamespace[T any](ctx context.Context, s *Service, target *Target, op model.Operation, r model.Resource, parse func([]byte) (T, error)) (T, error) {
+	return cache.Get(ctx, s.cache, target.request(op, r, target.namespaceGeneration(r.Namespace)),
 		func(ctx context.Context, _ *cache.Value) (cache.Value, error) {
 			reply, err := target.Catalog.Do(ctx, &model.Call{Op: op, Namespace: r.Namespace, Name: r.Name})
 			if err != nil {
@@ -162,7 +188,7 @@ func (s *Service) Walk(ctx context.Context, root model.Resource, visit func(mode
 			continue
 		}
 		names, err := s.Names(ctx, op, root)
-		if err != nil && (op == model.ListTables || len(root.Namespace) == 0 || !lacksFeature(err)) {
+		if err != nil && (op == model.ListTables || len(root.Namespace) == 0 || !LacksFeature(err)) {
 			return err
 		}
 		for _, name := range names {
@@ -184,8 +210,8 @@ func (s *Service) Walk(ctx context.Context, root model.Resource, visit func(mode
 	return nil
 }
 
-// lacksFeature reports how a catalog without views or nested namespaces answers a listing of them.
-func lacksFeature(err error) bool {
+// LacksFeature reports how a catalog without views or nested namespaces answers a listing of them.
+func LacksFeature(err error) bool {
 	status := model.StatusOf(err)
 	return status == http.StatusBadRequest || status == http.StatusNotAcceptable
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/bergway/bergway/config"
 	"github.com/bergway/bergway/internal/cache"
 	"github.com/bergway/bergway/internal/model"
 	"github.com/bergway/bergway/internal/policy"
@@ -51,7 +52,7 @@ func (s *Service) describe(ctx context.Context, kind model.Kind, r model.Resourc
 	if err != nil {
 		return nil, err
 	}
-	tags, err := s.classifier.Fetch(ctx, target.labelled(r, result.Table))
+	tags, err := s.classifier.Fetch(ctx, target.Labelled(r, result.Table))
 	if err != nil {
 		return nil, err
 	}
@@ -64,6 +65,11 @@ func (s *Service) describe(ctx context.Context, kind model.Kind, r model.Resourc
 	}
 	result.object.Store(object)
 	return object, nil
+}
+
+// LoadFrom loads a table or a view from one catalog, past the cache and whatever the routes say.
+func (s *Service) LoadFrom(ctx context.Context, target *Target, kind model.Kind, r model.Resource) (*Result, error) {
+	return s.fetch(ctx, target, kind, r, true)
 }
 
 func (s *Service) fetch(ctx context.Context, target *Target, kind model.Kind, r model.Resource, fresh bool) (*Result, error) {
@@ -142,7 +148,7 @@ func (s *Service) classify(target *Target, r model.Resource, result *Result, tag
 // facts also serves for a table as a change would leave it.
 func (s *Service) facts(target *Target, r model.Resource, table *model.Table, tags *labels.Tags) (*policy.Facts, error) {
 	facts := &policy.Facts{
-		Kind: table.Kind, Columns: table.Columns, Classified: s.classifier.Classify(target.labelled(r, table), tags),
+		Kind: table.Kind, Columns: table.Columns, Classified: s.classifier.Classify(target.Labelled(r, table), tags),
 	}
 	if len(table.ReadRestrictions) > 0 {
 		var err error
@@ -190,4 +196,22 @@ func mergeLabels(sent map[string]string, marks model.Marks) map[string]string {
 		merged[labelPrefix+classification] = "true"
 	}
 	return merged
+}
+
+// WithoutMetadata returns a copy that has all but the metadata's bytes, for keeping many at once.
+func (o *Object) WithoutMetadata() *Object {
+	table := *o.Table
+	table.Metadata, table.ReadRestrictions = nil, slices.Clone(table.ReadRestrictions)
+	return &Object{Resource: o.Resource, Target: o.Target, Table: &table, Classified: o.Classified, Facts: o.Facts, tags: o.tags}
+}
+
+// LabelRules returns the label rules that gave the object or its columns a classification.
+func (s *Service) LabelRules(o *Object) []*config.LabelRule {
+	var rules []*config.LabelRule
+	for _, match := range s.classifier.Explain(o.Target.Labelled(o.Resource, o.Table), o.tags).Matches {
+		if !slices.Contains(rules, match.Rule) {
+			rules = append(rules, match.Rule)
+		}
+	}
+	return rules
 }

@@ -164,7 +164,7 @@ func (s *Service) namesNamespace(ctx context.Context, r model.Resource, folder s
 	folder = model.Fold(strings.TrimSuffix(folder, ".db"))
 	for _, parent := range []model.Resource{{Warehouse: r.Warehouse}, r.Parent()} {
 		names, err := s.Names(ctx, model.ListNamespaces, parent)
-		if err != nil && !lacksFeature(err) && !Missing(err) {
+		if err != nil && !LacksFeature(err) && !Missing(err) {
 			return false, err
 		}
 		if slices.ContainsFunc(names, func(name string) bool { return model.Fold(name) == folder }) {
@@ -196,6 +196,10 @@ func (s *Service) inUse(ctx context.Context, target *Target, folder string) (boo
 	group.SetLimit(parallelLoads)
 	walkErr := s.Walk(ctx, model.Resource{Warehouse: target.Warehouse.Name}, func(kind model.Kind, other model.Resource) error {
 		group.Go(func() error {
+			target, err := s.Target(other)
+			if err != nil {
+				return err
+			}
 			result, err := s.fetch(ctx, target, kind, other, false)
 			switch {
 			case Missing(err):

@@ -35,6 +35,8 @@ type Options struct {
 	// Telemetry may be nil.
 	Telemetry *telemetry.Telemetry
 	Logger    *slog.Logger
+	// Uncached makes every load and listing ask the upstream.
+	Uncached bool
 	// Now replaces the clock by which rules expire.
 	Now func() time.Time
 }
@@ -46,6 +48,7 @@ type Service struct {
 	classifier *labels.Classifier
 	cache      *cache.Cache
 	ownsCache  bool
+	uncached   bool
 	now        func() time.Time
 
 	targets *lru.Cache[string, *Target]
@@ -55,7 +58,7 @@ type Service struct {
 
 // New opens the upstreams of cfg. It calls none of them.
 func New(cfg *config.Config, opts Options) (_ *Service, err error) {
-	s := &Service{config: cfg, upstreams: map[string]*upstream.Upstream{}, cache: opts.Cache, now: opts.Now}
+	s := &Service{config: cfg, upstreams: map[string]*upstream.Upstream{}, cache: opts.Cache, now: opts.Now, uncached: opts.Uncached}
 	defer func() {
 		if err != nil {
 			s.Close()
@@ -129,7 +132,7 @@ func (s *Service) Invalidate(ctx context.Context, target *Target, what Effect, r
 				names = append(names, target.namespaceGeneration(r.Namespace[:depth]))
 			}
 			if r.Name != "" {
-				s.classifier.Forget(ctx, target.labelled(r, nil))
+				s.classifier.Forget(ctx, target.Labelled(r, nil))
 			}
 		case ChangesContent:
 			if r.Name == "" {

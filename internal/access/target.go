@@ -26,12 +26,15 @@ type Target struct {
 	Warehouse *config.Warehouse
 	Upstream  *config.Upstream
 	Catalog   upstream.Catalog
+	// Routes holds, by folded name, the top-level namespaces that another catalog serves.
+	Routes map[string]*Target
 
 	// scope names the catalog in the cache. It does not depend on the warehouse's name, so
 	// replicas that are partway through a change of configuration still invalidate each other.
-	scope  string
-	cache  *cache.Cache
-	traits atomic.Pointer[knownTraits]
+	scope    string
+	cache    *cache.Cache
+	traits   atomic.Pointer[knownTraits]
+	uncached bool
 }
 
 type knownTraits struct {
@@ -39,28 +42,57 @@ type knownTraits struct {
 	until time.Time
 }
 
-// Target finds the catalog for a resource. It calls no upstream.
+// Target finds the catalog for a resource, by its warehouse and its top-level namespace.
+// It calls no upstream.
 func (s *Service) Target(r model.Resource) (*Target, error) {
-	if target, ok := s.targets.Get(r.Warehouse); ok {
-		return target, nil
-	}
-	warehouse, ok := s.config.Warehouse(r.Warehouse)
+	target, ok := s.targets.Get(r.Warehouse)
 	if !ok {
-		return nil, model.Errorf(http.StatusNotFound, model.TypeNoSuchWarehouse, "Warehouse does not exist: %s", r.Warehouse)
+		warehouse, ok := s.config.Warehouse(r.Warehouse)
+		if !ok {
+			return nil, model.Errorf(http.StatusNotFound, model.TypeNoSuchWarehouse, "Warehouse does not exist: %s", r.Warehouse)
+		}
+		var err error
+		if target, err = s.NewTarget(warehouse); err != nil {
+			return nil, err
+		}
+		if earlier, raced, _ := s.targets.PeekOrAdd(r.Warehouse, target); raced {
+			target = earlier
+		}
 	}
+	// In any case, or another spelling would reach the copy that a move left behind.
+	if len(target.Routes) > 0 && len(r.Namespace) > 0 {
+		if routed := target.Routes[model.Fold(r.Namespace[0])]; routed != nil {
+			return routed, nil
+		}
+	}
+	return target, nil
+}
+
+// NewTarget opens the catalog of a warehouse, which need not be a configured one.
+func (s *Service) NewTarget(warehouse *config.Warehouse) (*Target, error) {
 	catalog, err := s.upstreams[warehouse.Upstream].Catalog(warehouse)
 	if err != nil {
 		return nil, err
 	}
-	target := &Target{Warehouse: warehouse, Upstream: s.config.Upstreams[warehouse.Upstream], Catalog: catalog, cache: s.cache}
+	target := &Target{
+		Warehouse: warehouse, Upstream: s.config.Upstreams[warehouse.Upstream], Catalog: catalog,
+		Routes: map[string]*Target{}, cache: s.cache, uncached: s.uncached,
+	}
 	address := target.Upstream.URI + target.Upstream.Region
 	if target.IsLocal() {
 		address = s.config.Server.DataDir
 	}
 	target.scope = digest(warehouse.Upstream, address, warehouse.Catalog, warehouse.Prefix)
-	s.targets.Add(r.Warehouse, target)
+	for _, route := range warehouse.Routes {
+		if target.Routes[model.Fold(route.Namespace)], err = s.NewTarget(warehouse.Via(route)); err != nil {
+			return nil, err
+		}
+	}
 	return target, nil
 }
+
+// SameCatalog reports whether two targets are one catalog.
+func (t *Target) SameCatalog(other *Target) bool { return t.scope == other.scope }
 
 // IsLocal reports whether the catalog is the embedded one.
 func (t *Target) IsLocal() bool { return t.Upstream.Type == "local" }
@@ -105,13 +137,17 @@ func (t *Target) namespaceGeneration(namespace []string) string {
 
 // request names the cached answer to op on r, guarded by one generation.
 func (t *Target) request(op model.Operation, r model.Resource, generation string) cache.Request {
+	if t.uncached {
+		return cache.Request{}
+	}
 	return cache.Request{
 		Names: []string{generation}, Key: t.scope + "/" + string(op) + "/" + pathOf(r),
 		TTL: t.Warehouse.Cache.TTL, StaleIfError: t.Warehouse.Cache.StaleIfError,
 	}
 }
 
-func (t *Target) labelled(r model.Resource, table *model.Table) labels.Object {
+// Labelled names a table of this catalog to the label sources.
+func (t *Target) Labelled(r model.Resource, table *model.Table) labels.Object {
 	return labels.Object{
 		Resource: r, Warehouse: t.Warehouse, Upstream: t.Upstream.Name, Catalog: t.Warehouse.Catalog, Table: table,
 	}

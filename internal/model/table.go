@@ -40,8 +40,8 @@ type Table struct {
 
 // A Schema is one of a table's schemas, as JSON.
 type Schema struct {
-	ID   int
-	JSON json.RawMessage
+	ID   int             `json:"id"`
+	JSON json.RawMessage `json:"schema"`
 }
 
 // ParseTableResult reads the body of a load, create, register or commit reply.

@@ -63,6 +63,9 @@ func (s *Server) AddCatalog(name string) *Catalog {
 		namespaces: map[string]*namespace{}, files: map[string]json.RawMessage{},
 	}
 	defer c.lock()()
+	if len(s.catalogs) > 0 {
+		c.files = s.catalogs[0].files // one storage, so that a table can be registered in another catalog
+	}
 	s.catalogs = append(s.catalogs, c)
 	return c
 }
