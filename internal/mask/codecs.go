@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"io"
-	"math/bits"
-	"sync"
 
 	"github.com/andybalholm/brotli"
 	"github.com/klauspost/compress/gzip"
@@ -15,23 +13,6 @@ import (
 	"github.com/parquet-go/parquet-go/format"
 	"github.com/pierrec/lz4/v4"
 )
-
-// A bufferPool reuses byte slices, in sizes that are powers of two.
-type bufferPool struct{ bySize [bits.UintSize]sync.Pool }
-
-func (p *bufferPool) get(n int) []byte {
-	size := bits.Len(uint(max(n, 1024) - 1))
-	if b, ok := p.bySize[size].Get().(*[]byte); ok {
-		return (*b)[:n]
-	}
-	return make([]byte, n, 1<<size)
-}
-
-func (p *bufferPool) put(b []byte) {
-	if cap(b) > 0 && cap(b) <= 2*readWindow {
-		p.bySize[bits.Len(uint(cap(b)))-1].Put(&b)
-	}
-}
 
 // A compressor writes zstd, for one goroutine.
 type compressor struct {

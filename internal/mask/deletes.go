@@ -76,9 +76,9 @@ func readDeleteFile(ctx context.Context, src Source, schema *iceberg.Schema, map
 			return nil, inColumn(l.name, corrupt("a delete file lacks a column that it deletes by"))
 		}
 	}
-	var ws workspaces
+	ws := newWorkspaces(len(ids), readWindow)
 	for i := range file.groups {
-		if err := s.each(ctx, &file.groups[i], &ws, visit); err != nil {
+		if err := s.each(ctx, &file.groups[i], ws, visit); err != nil {
 			return nil, err
 		}
 	}

@@ -162,8 +162,7 @@ func TestFailuresLeaveNothingBehind(t *testing.T) {
 	rows := slices.Repeat([]record{{1: strings.Repeat("a", 4000), 2: marker}}, 400)
 	source := writeFile(t, twoStrings(), rows, parquet.WithMaxRowGroupLength(8), parquet.WithDictionaryDefault(false))
 	failure := errors.New("the device failed")
-	const budget = 5 << 20
-	rewriter := NewRewriter(budget)
+	rewriter := NewRewriter(50 << 20)
 	var all errgroup.Group
 	for i := range 12 {
 		all.Go(func() error {
@@ -190,7 +189,7 @@ func TestFailuresLeaveNothingBehind(t *testing.T) {
 		})
 	}
 	check(t, all.Wait())
-	if !rewriter.memory.TryAcquire(budget) {
+	if !rewriter.memory.TryAcquire(rewriter.budget) {
 		t.Error("memory is still reserved")
 	}
 }

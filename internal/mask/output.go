@@ -50,14 +50,27 @@ func (c *chunk) addPage(p *page) error {
 		_, err := c.stream.Write(p.stored)
 		return err
 	}
-	piece := c.pool.get(len(p.stored))
-	copy(piece, p.stored)
 	if p.Type == format.DictionaryPage {
-		c.pieces = slices.Insert(c.pieces, 0, piece)
+		c.pieces = append(c.appendPieces(nil, p.stored), c.pieces...)
 	} else {
-		c.pieces = append(c.pieces, piece)
+		c.pieces = c.appendPieces(c.pieces, p.stored)
 	}
 	return nil
+}
+
+// pieceBytes is the one size of the buffers in which pages wait, so any can be reused.
+const pieceBytes = 256 << 10
+
+func (c *chunk) appendPieces(pieces [][]byte, data []byte) [][]byte {
+	for len(data) > 0 {
+		if len(pieces) == 0 || len(pieces[len(pieces)-1]) == pieceBytes {
+			pieces = append(pieces, c.pool.get(pieceBytes)[:0])
+		}
+		last := &pieces[len(pieces)-1]
+		n := min(len(data), pieceBytes-len(*last))
+		*last, data = append(*last, data[:n]...), data[n:]
+	}
+	return pieces
 }
 
 // copyFrom takes the pages of a source chunk as they are. Only what parses as the
@@ -146,6 +159,7 @@ func (o *output) addChunk(c *chunk, column int, rows int64) error {
 		}
 		c.pool.put(piece)
 	}
+	c.pieces = nil
 	l, start := o.leaves[column], o.size-c.CompressedSize
 	c.Type, c.Path, c.DataOffset = l.form.physical, l.path, start+c.dictionarySize
 	if c.dictionarySize > 0 {

@@ -9,7 +9,7 @@ import (
 
 const (
 	// readWindow is how much of a chunk is asked of the source at a time.
-	readWindow    = 8 << 20
+	readWindow    = 4 << 20
 	maxPageHeader = 16 << 20
 	maxPage       = 256 << 20
 )

@@ -5,6 +5,7 @@ import (
 	"io"
 	"runtime"
 	"sync"
+	"weak"
 
 	"github.com/apache/iceberg-go"
 	"golang.org/x/sync/errgroup"
@@ -22,55 +23,39 @@ const storedDigest = 38
 
 // A Rewriter runs jobs within one budget of memory and of cores.
 type Rewriter struct {
+	// budget is the memory for chunks under way, and memory is what is left of it.
 	budget int64
 	memory *semaphore.Weighted
-	// cores is held while decoding, and jobs from a file's footer to its end.
+	// cores is held while encoding, and jobs from a file's footer to its end.
+	workers     int
 	cores, jobs *semaphore.Weighted
-	workspaces  workspaces
+
+	mu sync.Mutex
+	// shared is held only by the jobs that use it, so an idle Rewriter keeps no buffers.
+	shared weak.Pointer[workspaces]
 }
 
 // NewRewriter returns a Rewriter whose jobs together hold about memoryBudget bytes,
-// apart from their footers and deletes. A page that needs more is worked on alone.
+// apart from their footers and deletes. It encodes on every core that the budget has
+// room for, at 24 MiB each. A page that needs more than the budget is worked on alone.
 func NewRewriter(memoryBudget int64) *Rewriter {
-	budget, cores := max(memoryBudget, 1), int64(runtime.GOMAXPROCS(0))
+	half := max(memoryBudget/2, 1)
+	workers := min(int64(runtime.GOMAXPROCS(0)), max(half/workspaceBytes, 1))
 	return &Rewriter{
-		budget: budget, memory: semaphore.NewWeighted(budget),
-		cores: semaphore.NewWeighted(cores), jobs: semaphore.NewWeighted(2 * cores),
+		budget: half, memory: semaphore.NewWeighted(half),
+		workers: int(workers), cores: semaphore.NewWeighted(workers), jobs: semaphore.NewWeighted(2 * workers),
 	}
 }
 
-// workspaces keep buffers from one chunk to the next, until they lie idle.
-type workspaces struct {
-	buffers           bufferPool
-	readers, encoders sync.Pool
-}
-
-func (w *workspaces) reader() *columnReader {
-	if r, ok := w.readers.Get().(*columnReader); ok {
-		return r
+func (r *Rewriter) sharedWorkspaces() *workspaces {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	shared := r.shared.Value()
+	if shared == nil {
+		shared = newWorkspaces(r.workers, r.budget/2)
+		r.shared = weak.Make(shared)
 	}
-	return new(columnReader)
-}
-
-func (w *workspaces) putReader(r *columnReader) {
-	r.columnState, r.decoder.chunkState = columnState{}, chunkState{}
-	if cap(r.decoder.pageBytes)+cap(r.decoder.dictionaryBytes)+cap(r.decoder.expanded.data) <= 2*readWindow {
-		w.readers.Put(r)
-	}
-}
-
-func (w *workspaces) encoder() *chunkEncoder {
-	if e, ok := w.encoders.Get().(*chunkEncoder); ok {
-		return e
-	}
-	return new(chunkEncoder)
-}
-
-func (w *workspaces) putEncoder(e *chunkEncoder) {
-	e.encoderState = encoderState{}
-	if cap(e.body)+cap(e.dictionary.data) <= readWindow {
-		w.encoders.Put(e)
-	}
+	return shared
 }
 
 // Rewrite writes the masked file to w. After an error, what was written is of no use.
@@ -89,7 +74,7 @@ func (r *Rewriter) Rewrite(ctx context.Context, job Job, w io.Writer) (result Re
 		return Result{}, err
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	queue := make(chan *task, lookahead*runtime.GOMAXPROCS(0))
+	queue := make(chan *task, lookahead*r.workers)
 	group.Go(func() error { return run.dispatch(ctx, group, queue) })
 	group.Go(func() error { return run.collect(ctx, queue) })
 	err = group.Wait()
@@ -105,10 +90,11 @@ func (r *Rewriter) Rewrite(ctx context.Context, job Job, w io.Writer) (result Re
 // A rewrite is a job under way.
 type rewrite struct {
 	*Rewriter
-	file     *sourceFile
-	secrets  secrets
-	selector *selector
-	out      *output
+	workspaces *workspaces
+	file       *sourceFile
+	secrets    secrets
+	selector   *selector
+	out        *output
 }
 
 func (r *Rewriter) prepare(job *Job, w io.Writer) (*rewrite, error) {
@@ -116,7 +102,7 @@ func (r *Rewriter) prepare(job *Job, w io.Writer) (*rewrite, error) {
 	if err != nil {
 		return nil, err
 	}
-	run := &rewrite{Rewriter: r, secrets: secrets{salt: job.Salt, hashKey: job.HashKey}}
+	run := &rewrite{Rewriter: r, workspaces: r.sharedWorkspaces(), secrets: secrets{salt: job.Salt, hashKey: job.HashKey}}
 	if run.file, err = openSource(job.Source); err != nil {
 		return nil, err
 	}
@@ -238,31 +224,31 @@ func (r *rewrite) selectRows(ctx context.Context, group *rowGroup, position int6
 		return nil, 0, err
 	}
 	defer r.memory.Release(memory)
-	return r.selector.rows(ctx, group, position, &r.workspaces)
+	return r.selector.rows(ctx, group, position, r.workspaces)
 }
 
 func (r *rewrite) newTask(group *rowGroup, column int, keep rowSet, rows int64) *task {
 	t := &task{group: group, column: column, keep: keep, rows: rows, chunk: chunk{pool: &r.workspaces.buffers}}
 	l := r.out.leaves[column]
 	// working is for making the chunk, and held is for keeping it until its turn.
-	working, held := int64(4*pageBytes), int64(0)
+	working, held := int64(pieceBytes), int64(0)
 	if input := l.input(r.file); input != nil {
 		source := &group.Columns[input.column].Metadata
 		// A dictionary may hold values that its own rows never use. Arrow's writers give
 		// each row group all the values of a categorical column, hidden rows' included.
 		if l.source != nil && l.convert == nil && l.action == "" && keep == nil && (r.selector == nil || !source.hasDictionary()) {
-			t.copied, working = true, min(source.CompressedSize, readWindow)
+			t.copied, working = true, bufferSize(min(source.CompressedSize, readWindow))
 		} else {
 			working += memoryToDecode(source)
 		}
-		if l.source != nil {
+		if l.source != nil && (!t.copied || source.CompressedSize > readWindow) {
 			held = source.CompressedSize
 		}
 		if isHash(l.action) {
 			held = max(held, min(source.NumValues, maxGroupRows)*storedDigest)
 		}
 	}
-	if held <= r.budget/4 {
+	if held <= r.budget/2 {
 		t.done, working = make(chan struct{}), working+held
 	}
 	t.memory = min(working, r.budget)
@@ -276,7 +262,7 @@ func memoryToDecode(c *chunkMetadata) int64 {
 	for _, count := range c.PageCounts {
 		pages += int64(count.Count)
 	}
-	return min(c.CompressedSize, readWindow) + 2*min(max(c.UncompressedSize, 0)/max(pages, 1), maxPage)
+	return bufferSize(min(c.CompressedSize, readWindow)) + 2*min(max(c.UncompressedSize, 0)/max(pages, 1), maxPage)
 }
 
 // collect writes the chunks in order.
@@ -334,7 +320,7 @@ func (r *rewrite) reencode(ctx context.Context, t *task, l *leaf) error {
 	}
 	defer r.cores.Release(1)
 
-	reader, encoder := r.workspaces.reader(), r.workspaces.encoder()
+	reader, encoder := r.workspaces.readers.get(), r.workspaces.encoders.get()
 	defer r.workspaces.putReader(reader)
 	defer r.workspaces.putEncoder(encoder)
 	if err := reader.open(l, pages, t.group.NumRows, t.keep, r.secrets); err != nil {

@@ -50,7 +50,7 @@ func (s *scan) each(ctx context.Context, group *rowGroup, ws *workspaces, visit 
 			return inColumn(l.name, err)
 		}
 		defer pages.close()
-		reader := ws.reader()
+		reader := ws.readers.get()
 		defer ws.putReader(reader)
 		if err := reader.open(l, pages, group.NumRows, nil, secrets{}); err != nil {
 			return inColumn(l.name, err)
