@@ -193,7 +193,9 @@ def test_spark_job_outlives_its_token_and_its_credentials(start_gateway, minio, 
 
     def times(operation, resource):
         wanted = (operation, resource, 200)
-        return [datetime.fromisoformat(r["time"]) for r in job if (r["operation"], r["resource"], r["status"]) == wanted]
+        return [
+            datetime.fromisoformat(r["time"]) for r in job if (r["operation"], r["resource"], r["status"]) == wanted
+        ]
 
     [commit] = times("updateTable", "sales.shop.target")
     assert commit > times("getToken", "")[0] + lifetime

@@ -20,6 +20,8 @@ def open_pyiceberg(
     settings: dict[str, str] = {}
     for name in names:
         settings |= yaml.safe_load(snippet(name, login, keys))["catalog"]["lake"]
+    if signing:
+        exec(snippet("pyiceberg-signing-fix"), {})
     return RestCatalog("lake", **{**settings, **(extra or {})})
 
 
