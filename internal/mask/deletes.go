@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"hash/crc32"
+	"maps"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
@@ -144,6 +145,25 @@ func ReadEqualityDeletes(ctx context.Context, file Source, schema *iceberg.Schem
 		deletes.forms = append(deletes.forms, s.leaf(id).form)
 	}
 	return deletes, nil
+}
+
+// mergeSmall joins the small sets that delete by the same fields. A streaming writer
+// leaves hundreds of them, and each costs a look-up for every row.
+func mergeSmall(all []*EqualityDeletes) []*EqualityDeletes {
+	const small = 16 << 10
+	var large, merged []*EqualityDeletes
+	for _, deletes := range all {
+		if len(deletes.keys) > small {
+			large = append(large, deletes)
+			continue
+		}
+		i := slices.IndexFunc(merged, func(m *EqualityDeletes) bool { return slices.Equal(m.fieldIDs, deletes.fieldIDs) })
+		if i < 0 {
+			i, merged = len(merged), append(merged, &EqualityDeletes{fieldIDs: deletes.fieldIDs, keys: map[string]struct{}{}})
+		}
+		maps.Copy(merged[i].keys, deletes.keys)
+	}
+	return append(large, merged...)
 }
 
 func (c columns) of(ids []int) [][][]byte {

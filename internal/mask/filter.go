@@ -37,7 +37,7 @@ func newSelector(file *sourceFile, job *Job) (*selector, error) {
 			}
 		}
 	}
-	s := &selector{scan: scan, deletes: job.Deletes}
+	s := &selector{scan: scan, deletes: Deletes{Positions: job.Deletes.Positions, Equality: mergeSmall(job.Deletes.Equality)}}
 	if filter != nil {
 		s.filter, err = compile(filter, scan)
 	}

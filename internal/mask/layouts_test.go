@@ -262,6 +262,32 @@ func TestEqualityDeleteOnNestedFieldMatchesNull(t *testing.T) {
 	wantRows(t, out, []record{{1: record{2: ""}}})
 }
 
+func TestSeveralEqualityDeleteFiles(t *testing.T) {
+	job := Job{Schema: iceberg.NewSchema(0, twoStrings()...)}
+	var many []record
+	for i := range 20_000 {
+		many = append(many, record{1: fmt.Sprint(i)})
+	}
+	for _, file := range []struct {
+		id   int
+		rows []record
+	}{{1, []record{{1: "a"}}}, {2, []record{{2: "b"}}}, {1, many}, {1, []record{{1: "c"}}}} {
+		data := writeFile(t, twoStrings(), file.rows)
+		deletes, err := ReadEqualityDeletes(t.Context(), bytes.NewReader(data), job.Schema, nil, []int{file.id})
+		check(t, err)
+		job.Deletes.Equality = append(job.Deletes.Equality, deletes)
+	}
+	source := writeFile(t, twoStrings(), []record{{1: "a"}, {2: "b"}, {1: "c"}, {1: "77"}, {1: "b", 2: "a"}})
+	out, _ := mustRewrite(t, source, job)
+	wantRows(t, out, []record{{1: "b", 2: "a"}})
+
+	// The sets are shared between jobs, and must be left as they were.
+	job.Deletes.Equality = job.Deletes.Equality[:1]
+	if _, result := mustRewrite(t, source, job); result.Rows != 4 {
+		t.Errorf("the first file alone leaves %d rows, want 4", result.Rows)
+	}
+}
+
 func TestMissingStructs(t *testing.T) {
 	table := parseSchema(t, `
 		{"id":1,"name":"a.b","required":false,"initial-default":{"2":"given 1"},"type":{"type":"struct","fields":[
