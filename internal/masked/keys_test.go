@@ -90,6 +90,7 @@ func TestKeysFollowThePolicy(t *testing.T) {
 		{"to: [client:eu]", "to: [client:ann]"},
 		{"  masks:", "  denies: [{classification: pii}]\n  masks:"},
 		{"id: ann,", "id: anne,"},
+		{"ann-secret", "a-new-secret"},
 	} {
 		g.Reload(strings.Replace(usual, change[0], change[1], 1))
 		expect(403)

@@ -169,7 +169,7 @@ func TestSlowPlanIsPolled(t *testing.T) {
 	broken := s.data(nil, person(5))
 	w.put(broken.FilePath(), nil)
 	s.commit("append", files(broken))
-	g.As("ann").Get(submit()).Expect(200, `"failed"`, "missing").Lacks("raw-")
+	unchecked(t, g, http.MethodGet, submit(), `is missing; the gateway's log names it","type":"InternalServerError"},"status":"failed"`)
 }
 
 func TestPlanIsRelayed(t *testing.T) {

@@ -202,3 +202,17 @@ func rewrites(g *gatewaytest.Gateway) string {
 	}
 	return string(found[1])
 }
+
+// unchecked sends a request as ann, and expects text in a reply that the protocol's OpenAPI
+// file cannot describe: it allows no null partition value, and no failed plan at all.
+func unchecked(t *testing.T, g *gatewaytest.Gateway, method, path, text string) {
+	t.Helper()
+	request := must(http.NewRequestWithContext(t.Context(), method, g.URL+path, strings.NewReader("{}")))
+	request.SetBasicAuth("ann", "ann-secret")
+	response, err := g.Transport.RoundTrip(request)
+	check(err)
+	defer func() { _ = response.Body.Close() }()
+	if body := string(must(io.ReadAll(response.Body))); response.StatusCode != 200 || !strings.Contains(body, text) || strings.Contains(body, "raw-") {
+		t.Errorf("got %d %s, want %s and no raw path", response.StatusCode, body, text)
+	}
+}

@@ -1,11 +1,14 @@
 package masked_test
 
 import (
+	"bytes"
+	"context"
 	"crypto/rand"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -235,4 +238,44 @@ func TestRemovedFilesDoNotStopARead(t *testing.T) {
 		equal(t, name, removed.Status(), iceberg.EntryStatusDELETED)
 		r.expect(removed.DataFile().FilePath(), 404, "NoSuchKey") // a read of changes fails, and misses none
 	}
+}
+
+func TestRemovalDuringReadsGivesWholeFilesOrAnError(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.people("t", 2)
+	g := gatewaytest.Start(t, w.config(usualPolicy))
+	r := load(t, g, "ann", "t")
+	whole := map[string][]byte{}
+	for _, file := range r.everyKind() {
+		whole[file] = r.get(file)
+	}
+	_, tables := beside(t, g)
+	reading, stop := context.WithCancel(t.Context())
+	var purging sync.WaitGroup
+	purging.Go(func() {
+		for reading.Err() == nil {
+			_, _ = tables.Purge(reading, model.Resource{}, "")
+			time.Sleep(3 * time.Millisecond)
+		}
+	})
+	for range 20 {
+		for file, want := range whole {
+			status, body, err := r.try(t.Context(), file)
+			if err != nil || status == 200 && !bytes.Equal(body, want) || status != 200 && !bytes.Contains(body, []byte("store")) {
+				t.Errorf("%s: got %d %.200q (%v)", file, status, body, err)
+			}
+		}
+	}
+	stop()
+	purging.Wait()
+	eventually(t, "the table can be read again", func() bool {
+		_, _, _ = r.try(t.Context(), r.list(0))
+		for file := range whole {
+			if status, _, _ := r.try(t.Context(), file); status != 200 {
+				return false
+			}
+		}
+		return true
+	})
 }

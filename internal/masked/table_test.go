@@ -201,16 +201,17 @@ func TestQueryLocalHashDiffersByCaller(t *testing.T) {
 func TestReadOutlastsLaterCommits(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
-	s := w.people("t", 1)
+	s := w.newSource("t", 2, strings.Replace(peopleFields, "long", "int", 1), "")
+	s.commit("append", files(s.data(nil, person(1), person(2), person(3), person(5))))
 	config := w.config(usualPolicy, "masked_files: {store: "+t.TempDir()+"}")
-	r := load(t, gatewaytest.Start(t, config), "ann", "t")
+	r := load(t, gatewaytest.Start(t, config), "eu", "t")
 
 	s.commit("overwrite", files(s.data(nil, person(9))), s.file(0))
 	s.metadata["snapshots"] = s.snapshots[1:] // some catalogs show only the current one
 	s.setSchema(peopleFields + `, {"id":4,"name":"ssn2","type":"string","required":false}`)
 	r.gateway = gatewaytest.Start(t, config)
 	r.expect(r.location, 200, "format-version")
-	r.expectRows(1, maskedPeople(1, 2, 3, 4))
+	r.expectRows(1, maskedPeople(1, 5))
 }
 
 func TestBuildOutlivesItsRequest(t *testing.T) {
@@ -325,5 +326,5 @@ func TestPartitionValuesOfEveryType(t *testing.T) {
 		equal(t, "the summary of "+values[i].kind, []any{summary.ContainsNull, summary.LowerBound, summary.UpperBound},
 			[]any{want.ContainsNull, want.LowerBound, want.UpperBound})
 	}
-	g.As("ann").Post(route("t")+"/plan", "{}").Expect(200, `"partition":[`+strings.Join(wire, ",")+`]`)
+	unchecked(t, g, http.MethodPost, route("t")+"/plan", `"partition":[`+strings.Join(wire, ",")+`]`)
 }

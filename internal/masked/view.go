@@ -13,6 +13,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/apache/iceberg-go"
+
 	"github.com/bergway/bergway/internal/access"
 	"github.com/bergway/bergway/internal/mask"
 	"github.com/bergway/bergway/internal/masked/store"
@@ -85,6 +87,9 @@ func writeFilter(w io.Writer, e *model.Expr) {
 	}
 	_, _ = fmt.Fprintf(w, "(%s %d", e.Op, e.FieldID)
 	for _, literal := range e.Values {
+		if narrow, ok := literal.(iceberg.Int32Literal); ok {
+			literal = iceberg.Int64Literal(narrow) // promoting the column leaves the filter as it was
+		}
 		raw, _ := literal.MarshalBinary() // a bound literal always has a binary form
 		_, _ = fmt.Fprintf(w, " %s:%x", literal.Type(), raw)
 	}
