@@ -155,6 +155,7 @@ func TestCommitOutlivesItsCaller(t *testing.T) {
 	ctx, hangUp := context.WithCancel(t.Context())
 	server.On("updateTable", func(w http.ResponseWriter, _ *standin.Request, serve func(http.ResponseWriter)) {
 		hangUp()
+		time.Sleep(50 * time.Millisecond) // for a cancellation to overtake the reply, if it can
 		serve(w)
 	})
 	if _, err := s.Do(ctx, on(model.UpdateTable, "db.t", setProperty("", "1"))); err != nil {
