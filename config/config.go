@@ -241,6 +241,8 @@ type Audit struct {
 
 // Limits bound what a client or an upstream may send.
 type Limits struct {
-	RequestBody  Size `yaml:"request_body"`
-	UpstreamBody Size `yaml:"upstream_body"`
+	RequestBody       Size    `yaml:"request_body"`
+	UpstreamBody      Size    `yaml:"upstream_body"`
+	RequestsPerSecond float64 `yaml:"requests_per_second"` // for each caller; 0: no limit
+	Memory            Size    `yaml:"memory"`              // 0: what the environment allows
 }

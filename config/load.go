@@ -19,7 +19,6 @@ func unsupportedKeys() []string {
 	return []string{
 		"auth.admins",
 		"audit.sinks",
-		"limits.requests_per_second",
 	}
 }
 

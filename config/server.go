@@ -136,4 +136,10 @@ func (c *checker) audit(a *Audit) {
 func (c *checker) limits(l *Limits) {
 	positive(c, &l.RequestBody, 16*mebibyte)
 	positive(c, &l.UpstreamBody, 256*mebibyte)
+	if !(l.RequestsPerSecond >= 0 && l.RequestsPerSecond <= 1e9) {
+		c.failf(&l.RequestsPerSecond, "must be from 0, which is no limit, to 1000000000")
+	}
+	if l.Memory != 0 && l.Memory < 4*c.cfg.Cache.Memory {
+		c.failf(&l.Memory, "must be at least four times cache.memory, or a full cache alone would make the gateway shed load")
+	}
 }

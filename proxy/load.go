@@ -64,7 +64,7 @@ type loadResult struct {
 	config  map[string]string
 	storage *model.StorageAccess
 	// tail is the metadata, and the brace that closes the reply.
-	tail []byte
+	tail *rawjson.Tail
 }
 
 // deliver builds the load reply for a grant to read.
@@ -119,10 +119,9 @@ func (x *exchange) maskedTable(grant *access.Grant) (*loadResult, error) {
 	if err != nil {
 		return nil, err
 	}
-	size := len(table.Metadata)
 	return &loadResult{
 		members: rawjson.Object{{Name: "metadata-location", Value: rawjson.Of(table.MetadataLocation)}},
-		storage: table.Access, tail: append(table.Metadata[:size:size], '}'),
+		storage: table.Access, tail: table.Tail,
 	}, nil
 }
 

@@ -81,6 +81,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err := x.conclude(answer.status); err != nil {
 		answer = errorReply(err)
 	}
+	answer.gzip = answer.tail != nil && len(answer.tail.Bytes) >= minCompressedBytes && acceptsGzip(r)
 	answer.send(w)
 }
 
@@ -118,10 +119,28 @@ func (x *exchange) serveCatalog() (_ *reply, err error) {
 	if namesErr != nil {
 		return nil, namesErr
 	}
+	charge, err := x.enter()
+	if err != nil {
+		return nil, err
+	}
+	defer x.server.gate.Leave(charge)
 	if err := x.admit(); err != nil {
 		return nil, err
 	}
 	return x.route.handle(x)
+}
+
+// enter applies the limits on rate and load.
+func (x *exchange) enter() (charge int64, err error) {
+	limits := &x.config.Limits
+	if err := x.server.gate.Allow(x.caller.Subject, limits.RequestsPerSecond); err != nil {
+		return 0, err
+	}
+	size := x.request.ContentLength
+	if size < 0 || size > int64(limits.RequestBody) {
+		size = int64(limits.RequestBody)
+	}
+	return x.server.gate.Enter(size, int64(limits.Memory))
 }
 
 func (x *exchange) readNames() (err error) {

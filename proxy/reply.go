@@ -4,6 +4,7 @@ import (
 	"math"
 	"net/http"
 	"strconv"
+	"strings"
 
 	"github.com/bergway/bergway/internal/model"
 	"github.com/bergway/bergway/internal/rawjson"
@@ -14,7 +15,9 @@ type reply struct {
 	status int
 	header http.Header
 	// The body is body followed by tail. The tail is how cached metadata goes out uncopied.
-	body, tail []byte
+	body []byte
+	tail *rawjson.Tail
+	gzip bool
 }
 
 func jsonReply(body []byte) *reply { return &reply{status: http.StatusOK, body: body} }
@@ -55,14 +58,35 @@ func (r *reply) send(w http.ResponseWriter) {
 	for name, values := range r.header {
 		header[name] = values
 	}
+	parts := [3][]byte{r.body}
+	if r.tail != nil {
+		header["Vary"] = []string{"Accept-Encoding"}
+		if parts[1] = r.tail.Bytes; r.gzip {
+			header["Content-Encoding"] = []string{"gzip"}
+			parts = r.tail.Gzip(r.body)
+		}
+	}
 	if len(r.body) > 0 {
 		header["Content-Type"] = []string{"application/json"}
-		header["Content-Length"] = []string{strconv.Itoa(len(r.body) + len(r.tail))}
+		header["Content-Length"] = []string{strconv.Itoa(len(parts[0]) + len(parts[1]) + len(parts[2]))}
 	}
 	w.WriteHeader(r.status)
-	// A write fails only if the client has gone.
-	if len(r.body) > 0 {
-		_, _ = w.Write(r.body)
-		_, _ = w.Write(r.tail)
+	for _, part := range parts {
+		if len(part) > 0 {
+			_, _ = w.Write(part) // fails only if the client has gone
+		}
 	}
+}
+
+// minCompressedBytes is the size of metadata from which compression pays for itself.
+const minCompressedBytes = 32 << 10
+
+func acceptsGzip(r *http.Request) bool {
+	for offer := range strings.SplitSeq(r.Header.Get("Accept-Encoding"), ",") {
+		if coding, weight, weighted := strings.Cut(offer, ";"); strings.EqualFold(strings.TrimSpace(coding), "gzip") {
+			quality, _ := strconv.ParseFloat(strings.TrimPrefix(strings.TrimSpace(weight), "q="), 64)
+			return !weighted || quality > 0
+		}
+	}
+	return false
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/bergway/bergway/config"
 	"github.com/bergway/bergway/internal/access"
+	"github.com/bergway/bergway/internal/admission"
 	"github.com/bergway/bergway/internal/audit"
 	"github.com/bergway/bergway/internal/auth"
 	"github.com/bergway/bergway/internal/cache"
@@ -46,6 +47,7 @@ type Server struct {
 	planner   *planning.Planner
 	moves     *moves.Book
 	throttle  *auth.Throttle
+	gate      *admission.Gate
 
 	state     atomic.Pointer[state]
 	reloading sync.Mutex
@@ -54,7 +56,7 @@ type Server struct {
 
 // New starts a server. It calls no upstream and does not wait for Redis.
 func New(ctx context.Context, cfg *config.Config, options Options) (_ *Server, err error) {
-	s := &Server{options: options, log: options.Logger, router: newRouter(), throttle: auth.NewThrottle()}
+	s := &Server{options: options, log: options.Logger, router: newRouter(), throttle: auth.NewThrottle(), gate: admission.NewGate()}
 	if s.log == nil {
 		s.log = slog.New(slog.DiscardHandler)
 	}

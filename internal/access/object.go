@@ -4,13 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
 	"sync"
 
 	"github.com/bergway/bergway/config"
-	"github.com/bergway/bergway/internal/cache"
 	"github.com/bergway/bergway/internal/model"
 	"github.com/bergway/bergway/internal/policy"
 	"github.com/bergway/bergway/internal/rawjson"
@@ -65,67 +63,6 @@ func (s *Service) describe(ctx context.Context, kind model.Kind, r model.Resourc
 	}
 	result.object.Store(object)
 	return object, nil
-}
-
-// LoadFrom loads a table or a view from one catalog, past the cache and whatever the routes say.
-func (s *Service) LoadFrom(ctx context.Context, target *Target, kind model.Kind, r model.Resource) (*Result, error) {
-	return s.fetch(ctx, target, kind, r, true)
-}
-
-func (s *Service) fetch(ctx context.Context, target *Target, kind model.Kind, r model.Resource, fresh bool) (*Result, error) {
-	op := model.LoadTable
-	if kind == model.KindView {
-		op = model.LoadView
-	}
-	request := target.request(op, r, target.objectGeneration(r))
-	if fresh {
-		request.TTL, request.StaleIfError = 0, 0
-	}
-	result, err := cache.Get(ctx, s.cache, request,
-		func(ctx context.Context, expired *cache.Value) (cache.Value, error) {
-			call := &model.Call{Op: op, Namespace: r.Namespace, Name: r.Name}
-			if expired != nil {
-				call.IfNoneMatch = expired.ETag
-			}
-			reply, err := target.Catalog.Do(ctx, call)
-			if err != nil {
-				return cache.Value{}, err
-			}
-			if reply.NotModified {
-				return cache.Value{}, cache.ErrNotModified
-			}
-			body, err := withoutCredentials(reply.Body)
-			if err != nil {
-				return cache.Value{}, unreadable(target, err)
-			}
-			return cache.Value{Body: body, ETag: reply.ETag}, nil
-		},
-		func(value cache.Value) (*Result, error) {
-			result, err := parseResult(kind, value.Body)
-			if err != nil {
-				return nil, unreadable(target, err)
-			}
-			return result, nil
-		})
-	if Missing(err) {
-		// Java takes any other type of 404, a missing namespace included, for a failure.
-		return nil, model.NoSuch(kind, r)
-	}
-	return result, err
-}
-
-// Missing reports whether err says that a name does not exist in a warehouse that does.
-func Missing(err error) bool {
-	return model.StatusOf(err) == http.StatusNotFound && model.AsError(err).Type != model.TypeNoSuchWarehouse && !Broken(err)
-}
-
-// Broken reports whether err says that a table is in its catalog, but its metadata file is gone.
-func Broken(err error) bool {
-	return model.StatusOf(err) == http.StatusNotFound && model.AsError(err).Type == model.TypeNotFound
-}
-
-func unreadable(target *Target, cause error) error {
-	return model.BadGateway("the catalog behind the warehouse %s sent a reply that cannot be read", target.Warehouse.Name).Because(cause)
 }
 
 func (s *Service) classify(target *Target, r model.Resource, result *Result, tags *labels.Tags) (*Object, error) {

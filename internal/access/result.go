@@ -21,8 +21,8 @@ type Result struct {
 	Members rawjson.Object
 
 	body     []byte
-	metadata func() ([]byte, error)
-	refsOnly func() ([]byte, error)
+	metadata func() (*rawjson.Tail, error)
+	refsOnly func() (*rawjson.Tail, error)
 	digest   func() [sha256.Size]byte
 	// object is this result as it was last classified.
 	object atomic.Pointer[Object]
@@ -82,7 +82,8 @@ func ReadResult(kind model.Kind, body []byte) (*Result, error) {
 // CacheSize estimates the memory that the result holds.
 func (r *Result) CacheSize() int64 {
 	const perField, fixed = 400, 2048
-	size := len(r.body) + perField*len(r.Table.Columns.All) + fixed
+	// A quarter more is for the compressed form.
+	size := len(r.body)*5/4 + perField*len(r.Table.Columns.All) + fixed
 	for _, schema := range r.Table.Schemas {
 		size += len(schema.JSON)
 	}
@@ -92,7 +93,7 @@ func (r *Result) CacheSize() int64 {
 // Tail returns the metadata as a caller without restrictions receives it, followed by
 // the brace that closes the reply. With refsOnly it holds just the snapshots that a
 // branch or tag names.
-func (r *Result) Tail(refsOnly bool) ([]byte, error) {
+func (r *Result) Tail(refsOnly bool) (*rawjson.Tail, error) {
 	if refsOnly {
 		return r.refsOnly()
 	}
@@ -101,17 +102,17 @@ func (r *Result) Tail(refsOnly bool) ([]byte, error) {
 
 // withoutFileIOProperties drops the properties with which one writer could send other
 // readers' storage keys to a server of their own.
-func (r *Result) withoutFileIOProperties() ([]byte, error) {
+func (r *Result) withoutFileIOProperties() (*rawjson.Tail, error) {
 	if !slices.ContainsFunc(slices.Collect(maps.Keys(r.Table.Properties)), model.ConfiguresFileIO) {
-		return r.body[len(r.body)-len(r.Table.Metadata)-1:], nil
+		return rawjson.NewTail(r.body[len(r.body)-len(r.Table.Metadata)-1:]), nil
 	}
 	properties := maps.Clone(r.Table.Properties)
 	maps.DeleteFunc(properties, func(key, _ string) bool { return model.ConfiguresFileIO(key) })
 	metadata, err := rawjson.Parse(r.Table.Metadata)
-	return append(metadata.With("properties", rawjson.Of(properties)).Bytes(), '}'), err
+	return rawjson.NewTail(append(metadata.With("properties", rawjson.Of(properties)).Bytes(), '}')), err
 }
 
-func (r *Result) withReferencedSnapshots() ([]byte, error) {
+func (r *Result) withReferencedSnapshots() (*rawjson.Tail, error) {
 	tail, err := r.metadata()
 	if err != nil {
 		return nil, err
@@ -143,6 +144,6 @@ func (r *Result) withReferencedSnapshots() ([]byte, error) {
 	if len(kept) == len(history.Snapshots) {
 		return tail, nil
 	}
-	metadata, err := rawjson.Parse(tail[:len(tail)-1])
-	return append(metadata.With("snapshots", rawjson.Of(kept)).Bytes(), '}'), err
+	metadata, err := rawjson.Parse(tail.Bytes[:len(tail.Bytes)-1])
+	return rawjson.NewTail(append(metadata.With("snapshots", rawjson.Of(kept)).Bytes(), '}')), err
 }

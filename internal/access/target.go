@@ -137,13 +137,11 @@ func (t *Target) namespaceGeneration(namespace []string) string {
 
 // request names the cached answer to op on r, guarded by one generation.
 func (t *Target) request(op model.Operation, r model.Resource, generation string) cache.Request {
-	if t.uncached {
-		return cache.Request{}
+	request := cache.Request{Names: []string{generation}, Key: t.scope + "/" + string(op) + "/" + pathOf(r)}
+	if !t.uncached {
+		request.TTL, request.StaleIfError = t.Warehouse.Cache.TTL, t.Warehouse.Cache.StaleIfError
 	}
-	return cache.Request{
-		Names: []string{generation}, Key: t.scope + "/" + string(op) + "/" + pathOf(r),
-		TTL: t.Warehouse.Cache.TTL, StaleIfError: t.Warehouse.Cache.StaleIfError,
-	}
+	return request
 }
 
 // Labelled names a table of this catalog to the label sources.

@@ -13,6 +13,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"log/slog"
 	"time"
 
@@ -90,6 +91,7 @@ type Cache struct {
 	generations generations
 	client      redis.UniversalClient // nil without Redis
 	store       *store                // nil without Redis
+	seed        maphash.Seed
 	notes       *memory
 	sharedNotes *store // nil without Redis
 	logger      *slog.Logger
@@ -114,6 +116,7 @@ func New(opts Options) (*Cache, error) {
 		memory:  newMemory(opts.MemoryBytes, opts.Observe),
 		flights: flights{running: map[flightKey]*flight{}},
 		notes:   newMemory(noteMemoryBytes, func(string) {}),
+		seed:    maphash.MakeSeed(),
 		logger:  opts.Logger,
 		observe: opts.Observe,
 	}

@@ -3,7 +3,6 @@ package masked
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/bergway/bergway/internal/access"
 	"github.com/bergway/bergway/internal/model"
+	"github.com/bergway/bergway/internal/rawjson"
 	"github.com/bergway/bergway/internal/s3api"
 )
 
@@ -26,7 +26,8 @@ type Address struct {
 // Loaded is a masked table as a load reply gives it. Its parts must not be changed.
 type Loaded struct {
 	MetadataLocation string
-	Metadata         json.RawMessage
+	// Tail is the metadata, and the brace that closes a load reply.
+	Tail *rawjson.Tail
 	// Access is the same pointer for as long as its keys are reused.
 	Access *model.StorageAccess
 }
@@ -45,7 +46,7 @@ func (s *Service) Load(ctx context.Context, svc *access.Service, g *access.Grant
 	if err := v.save(ctx, ver); err != nil {
 		s.Logger.WarnContext(ctx, "a masked table's metadata could not be stored", "table", g.Resource.String(), "error", err)
 	}
-	return &Loaded{MetadataLocation: v.url(metadataName(ver.key)), Metadata: ver.json, Access: v.issue(g.Caller, at)}, nil
+	return &Loaded{MetadataLocation: v.url(metadataName(ver.key)), Tail: ver.tail, Access: v.issue(g.Caller, at)}, nil
 }
 
 // issue returns keys that have most of their life ahead of them.

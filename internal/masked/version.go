@@ -16,6 +16,7 @@ import (
 	"github.com/klauspost/compress/s2"
 
 	"github.com/bergway/bergway/internal/model"
+	"github.com/bergway/bergway/internal/rawjson"
 	"github.com/bergway/bergway/internal/scan"
 )
 
@@ -40,6 +41,7 @@ type version struct {
 
 	masked *scan.Metadata
 	json   []byte
+	tail   *rawjson.Tail // json, as a load reply ends
 	// lists has the real snapshots by the keys of their masked manifest lists.
 	lists map[string]*scan.Snapshot
 	// layout stands for all that a manifest list depends on, but for its snapshot.
@@ -101,7 +103,8 @@ func (v *view) newVersion(raw []byte, identity string) (*version, error) {
 			Summary: maskSummary(snapshot, v.restrictions.Filter != nil),
 		})
 	}
-	ver.json = []byte(asJSON(d))
+	ver.tail = rawjson.NewTail([]byte(asJSON(d) + "}"))
+	ver.json = ver.tail.Bytes[:len(ver.tail.Bytes)-1]
 	ver.key = v.name(identity, fmt.Sprint(sha256.Sum256(ver.json)))
 	return ver, nil
 }
