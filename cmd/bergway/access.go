@@ -47,7 +47,7 @@ func accessCommand() *cobra.Command {
 		}
 		question := report.Question{Scope: scope, Classification: strings.ToLower(*classification)}
 		for _, subject := range *as {
-			caller, err := subjects.Lookup(subject, claims)
+			caller, err := subjects.Typical(subject, claims)
 			if err != nil {
 				return wrongCall{err}
 			}

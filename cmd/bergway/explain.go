@@ -1,6 +1,8 @@
 package main
 
 import (
+	"strings"
+
 	"github.com/spf13/cobra"
 
 	"github.com/bergway/bergway/internal/model"
@@ -37,7 +39,11 @@ func explainCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		caller, err := subjects.Lookup(*subject, claims)
+		lookup := subjects.Typical
+		if strings.HasPrefix(*subject, "user:") { // One person is explained exactly as described.
+			lookup = subjects.Lookup
+		}
+		caller, err := lookup(*subject, claims)
 		if err != nil {
 			return wrongCall{err}
 		}

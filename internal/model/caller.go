@@ -11,6 +11,9 @@ type Caller struct {
 	// group's grants or exemptions, and is bound by every rule aimed at a group.
 	GroupsUnknown bool
 	Attributes    map[string][]string
+	// AttributesUnknown marks a caller made up for a report, who stands for people whose
+	// tokens may carry any attributes. No request comes from one.
+	AttributesUnknown bool
 	// Engine names the configured engine whose own credential made the request.
 	Engine string
 	// Enforces is set when that engine is trusted to apply read-restrictions.

@@ -237,6 +237,16 @@ func TestFilterColumns(t *testing.T) {
 	}
 }
 
+func TestUnknownAttributesKeepNoRows(t *testing.T) {
+	table, anyone := facts(nil, flat("1:a")), &model.Caller{Subject: "everyone", AttributesUnknown: true}
+	for where, want := range map[string]string{"a NOT IN :x": "where FALSE", "a = :x OR b = 1": "refused: no column"} {
+		d := decide(compile(t, openToAll+"row_filters: {where: '"+where+"'}"), anyone, model.Read, "sales.a.t", table)
+		if expectOutcome(t, d, table, want); d.NeedsAttributes != d.Allowed {
+			t.Errorf("%s: %+v", where, d)
+		}
+	}
+}
+
 func TestIncludedRulesStayInTheirScope(t *testing.T) {
 	central := parseRules(t, "p.yaml", openToAll+"masks: {name: central, classification: pii, action: show-last-4, except: group:fraud}")
 	table := facts(classes{1: "pii", 2: "card"}, flat("1:ssn", "2:pan"))

@@ -155,6 +155,7 @@ func resolveMasks(columns *model.Columns, wanted map[int]actions) ([]model.Mask,
 	if len(masks) == 0 {
 		return nil, nil
 	}
+	slices.Reverse(masks) // nearly sorted
 	slices.SortFunc(masks, func(a, b model.Mask) int { return a.FieldID - b.FieldID })
 	return masks, nil
 }

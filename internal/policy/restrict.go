@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -29,6 +30,9 @@ func (r *restricter) decide(levels []level, granting []*rule) Decision {
 	conditions := []*model.Expr{r.Upstream.Filter}
 	for _, f := range filters {
 		condition, err := f.filter.Bind(r.field, req.Caller.Attributes)
+		if req.Caller.AttributesUnknown && errors.Is(err, filter.ErrNoAttribute) {
+			condition, err, d.NeedsAttributes = &model.Expr{Op: model.False}, nil, true
+		}
 		if err == nil && f.included {
 			err = r.checkReadsNothingMasked(f, maskHits)
 		}
@@ -69,7 +73,7 @@ func (r *restricter) refused(why string, rules ...*rule) Decision {
 // wantedMasks gathers the actions that the rules and the upstream aim at each field id.
 func (r *restricter) wantedMasks(hits []hit) map[int]actions {
 	wanted := map[int]actions{}
-	if len(hits) > 0 {
+	if len(hits) > 0 { // Growing the map is much of a wide table's cost.
 		wanted = make(map[int]actions, len(r.Classified.Fields))
 	}
 	for _, m := range r.Upstream.Masks {

@@ -42,13 +42,25 @@ func newTable(facts *Facts) *table {
 	for _, class := range t.Classified.Table.Classifications {
 		number(class)
 	}
-	for _, field := range t.Columns.All {
+	for i, field := range t.Columns.All {
 		for _, class := range t.Classified.Fields[field.ID].Classifications {
 			n := number(class)
-			t.carriers[n] = append(t.carriers[n], field)
+			t.carriers[n] = t.with(t.carriers[n], i)
 		}
 	}
 	return t
+}
+
+// with adds the i-th field to a list, unless it is already the last there. Most lists have one
+// field, and those allocate nothing.
+func (t *table) with(fields []*model.Field, i int) []*model.Field {
+	switch field := t.Columns.All[i]; {
+	case fields == nil:
+		return t.Columns.All[i : i+1 : i+1]
+	case fields[len(fields)-1] != field:
+		return append(fields, field)
+	}
+	return fields
 }
 
 func (t *table) holdsRows() bool { return t.Kind != model.KindView && t.Kind != model.KindFunction }
@@ -86,12 +98,8 @@ func (t *table) named(path string) []*model.Field {
 		t.byPath = make(map[string][]*model.Field, len(t.Columns.All))
 		for i, field := range t.Columns.All {
 			for _, p := range field.Paths {
-				switch key := model.Fold(p); {
-				case t.byPath[key] == nil:
-					t.byPath[key] = t.Columns.All[i : i+1 : i+1]
-				case !slices.Contains(t.byPath[key], field):
-					t.byPath[key] = append(t.byPath[key], field)
-				}
+				key := model.Fold(p)
+				t.byPath[key] = t.with(t.byPath[key], i)
 			}
 		}
 	}

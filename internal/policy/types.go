@@ -56,6 +56,9 @@ type Decision struct {
 	// NeedsFacts is set when the request had no facts, and a deny by classification
 	// could still refuse it.
 	NeedsFacts bool
+	// NeedsAttributes is set when the rows turn on attributes that are unknown. The filter
+	// then keeps none.
+	NeedsAttributes bool
 	// Rules decided. Observed would have refused or restricted, but only observe.
 	// Both are sorted by name, and must not be changed.
 	Rules, Observed []RuleRef

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/bergway/bergway/config"
+	"github.com/bergway/bergway/internal/access"
 	"github.com/bergway/bergway/internal/model"
 	"github.com/bergway/bergway/internal/policy"
 	"github.com/bergway/bergway/internal/policy/filter"
@@ -42,7 +43,7 @@ func Run(cfg *config.Config, now time.Time, paths ...string) (*Summary, error) {
 	summary := &Summary{Results: []Result{}}
 	var problems []model.Problem
 	for _, path := range paths {
-		s := &suite{cfg: cfg, subjects: subjects, summary: summary, tables: map[string]policy.Standing{}}
+		s := &suite{cfg: cfg, subjects: subjects, summary: summary, tables: map[string]classified{}}
 		s.run(path, now)
 		problems = append(problems, s.problems...)
 	}
@@ -64,13 +65,18 @@ func (s *Summary) WriteText(w io.Writer) error {
 	return err
 }
 
+type classified struct {
+	labels.Object
+	Facts *policy.Facts
+}
+
 // A suite runs one file.
 type suite struct {
 	file
 	source   *yamlfile.File
 	cfg      *config.Config
 	subjects *report.Subjects
-	tables   map[string]policy.Standing
+	tables   map[string]classified
 	summary  *Summary
 	problems []model.Problem
 }
@@ -141,7 +147,7 @@ func (s *suite) classify(top model.Position) {
 	}
 	for name, o := range objects {
 		facts := &policy.Facts{Kind: o.Table.Kind, Columns: o.Table.Columns, Classified: classifier.Classify(o, nil)}
-		s.tables[name] = policy.Standing{Resource: o.Resource, Facts: facts}
+		s.tables[name] = classified{o, facts}
 	}
 }
 
@@ -167,8 +173,12 @@ func (s *suite) test(t *test, now time.Time) {
 			continue
 		}
 		d := s.cfg.Policy.Decide(policy.Request{Caller: caller, Privilege: privilege, Resource: table.Resource, Now: now, Facts: table.Facts})
-		if warehouse, _ := s.cfg.Warehouse(table.Resource.Warehouse); warehouse.ReadOnly && privilege != model.List && privilege != model.Read {
+		switch {
+		case !d.Allowed || privilege == model.List:
+		case privilege != model.Read && table.Warehouse.ReadOnly:
 			d = policy.Decision{Reason: "the warehouse is read-only"}
+		case privilege == model.Read && access.Sidesteps(s.cfg.Policy, caller, table.Table, now):
+			d = policy.Decision{Reason: "the view runs as another user, and a deny, mask or row filter binds the caller"}
 		}
 		failures := s.compare(&t.Expect, d, table.Facts, caller)
 		if len(failures) == 0 {

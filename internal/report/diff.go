@@ -68,7 +68,7 @@ func Diff(ctx context.Context, before, after *access.Service, scope Scope) (*Dif
 	for i := range sides {
 		sides[i].callers = map[string]*model.Caller{}
 		for _, subject := range d.Subjects {
-			sides[i].callers[subject], _ = known[i].Lookup(subject, Claims{}) // It fails only for a client that is not there.
+			sides[i].callers[subject], _ = known[i].Typical(subject, Claims{}) // It fails only for a client that is not there.
 		}
 	}
 

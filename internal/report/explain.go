@@ -33,7 +33,7 @@ type Explanation struct {
 	Privileges []model.Privilege `json:"privileges"`
 	Until      time.Time         `json:"until,omitzero"`
 	Delivery   model.Delivery    `json:"delivery,omitempty"`
-	// Filter is SQL, with the caller's attributes bound.
+	// Filter is SQL, with the caller's attributes bound if they are known.
 	Filter string `json:"filter,omitempty"`
 	// ReadRestrictions is what a trusted engine is sent.
 	ReadRestrictions json.RawMessage `json:"read_restrictions,omitempty"`
@@ -95,7 +95,7 @@ func Explain(ctx context.Context, service *access.Service, caller *model.Caller,
 		Labels:            listOf(o.Classified.Table.Labels), Classifications: listOf(o.Classified.Table.Classifications),
 		Columns: []ExplainedColumn{}, Rules: []ExplainedRule{}, LabelRules: labelRuleUses(why),
 	}
-	if e.Delivery == model.DeliverRestrictions {
+	if e.Delivery == model.DeliverRestrictions && !v.read.NeedsAttributes {
 		if e.ReadRestrictions, err = policy.MarshalReadRestrictions(v.read.Restrictions); err != nil {
 			return nil, err
 		}

@@ -70,6 +70,21 @@ func (s *Subjects) Lookup(subject string, claims Claims) (*model.Caller, error) 
 	return &caller, nil
 }
 
+// Typical is Lookup for a report on everyone whom a subject could be. Only the configuration's
+// clients and users have known attributes; to refuse the others for lacking one would
+// leave all who log in by token out of the report.
+func (s *Subjects) Typical(subject string, claims Claims) (*model.Caller, error) {
+	caller, err := s.Lookup(subject, claims)
+	if err == nil && !strings.HasPrefix(subject, "client:") {
+		listed := false
+		if name, isUser := strings.CutPrefix(subject, "user:"); isUser && s.cfg.Auth.Directory != nil {
+			_, listed = s.cfg.Auth.Directory.Users[name]
+		}
+		caller.AttributesUnknown = !listed
+	}
+	return caller, err
+}
+
 // All lists, sorted, the clients, the directory's users, each user and group that a rule
 // names, and everyone.
 func (s *Subjects) All() []string {

@@ -3,6 +3,8 @@ package report
 import (
 	"context"
 	"net/http"
+	"slices"
+	"strings"
 
 	"github.com/bergway/bergway/internal/access"
 	"github.com/bergway/bergway/internal/model"
@@ -57,11 +59,28 @@ func (v verdict) sees(f *model.Field) string {
 }
 
 // rowFilter returns the filter as SQL with its values bound, or "" if there is none.
+// If the attributes are unknown, it returns the filters as they are written.
 func (v verdict) rowFilter(o *access.Object) string {
-	if v.read.Restrictions.Filter == nil {
+	switch {
+	case v.read.Restrictions.Filter == nil:
 		return ""
+	case !v.read.NeedsAttributes:
+		return filter.Format(v.read.Restrictions.Filter, o.Table.Columns)
 	}
-	return filter.Format(v.read.Restrictions.Filter, o.Table.Columns)
+	var conditions []string
+	if upstream := o.Facts.Upstream.Filter; upstream != nil {
+		conditions = append(conditions, filter.Format(upstream, o.Table.Columns))
+	}
+	for _, rule := range v.read.Rules {
+		if rule.Kind == policy.KindRowFilter {
+			conditions = append(conditions, strings.TrimSpace(rule.Where))
+		}
+	}
+	slices.Sort(conditions)
+	if conditions = slices.Compact(conditions); len(conditions) == 1 {
+		return conditions[0]
+	}
+	return "(" + strings.Join(conditions, ") AND (") + ")"
 }
 
 // A Column is one field, at any depth, as one caller gets it.

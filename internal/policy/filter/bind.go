@@ -1,6 +1,7 @@
 package filter
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -11,16 +12,29 @@ import (
 	"github.com/bergway/bergway/internal/model"
 )
 
+// ErrNoAttribute is the fault of a filter that finds all its columns, and lacks an attribute.
+var ErrNoAttribute = errors.New("the caller has no attribute")
+
 // Bind returns the expression that is true of exactly the rows that SQL would keep.
 // Every comparison states what it does with null and NaN, so the result does not rest on
 // how a reader treats them. field resolves a column. Errors may be shown to the caller:
 // they hold no value from the filter or from an attribute.
 func (f *Filter) Bind(field func(Column) (*model.Field, error), attributes map[string][]string) (*model.Expr, error) {
-	return binder{field, attributes}.bind(f.root)
+	fields := make(map[Column]*model.Field, len(f.columns))
+	for _, c := range f.columns {
+		var err error
+		if fields[c], err = field(c); err != nil {
+			return nil, err
+		}
+		if err := checkFilterable(fields[c]); err != nil {
+			return nil, err
+		}
+	}
+	return binder{fields, attributes}.bind(f.root)
 }
 
 type binder struct {
-	field      func(Column) (*model.Field, error)
+	fields     map[Column]*model.Field
 	attributes map[string][]string
 }
 
@@ -47,14 +61,7 @@ func (b binder) bind(n *node) (*model.Expr, error) {
 		}
 		return evaluate(n.op, subject[0], values)
 	}
-	field, err := b.field(n.subject.column)
-	if err != nil {
-		return nil, err
-	}
-	if err := checkFilterable(field); err != nil {
-		return nil, err
-	}
-	return tester{field}.test(n.op, values)
+	return tester{b.fields[n.subject.column]}.test(n.op, values)
 }
 
 // expand puts each attribute's values in its place.
@@ -68,7 +75,7 @@ func (b binder) expand(operands []operand, list bool) ([]operand, error) {
 		held, ok := b.attributes[o.attribute]
 		switch {
 		case !ok:
-			return nil, fmt.Errorf("the caller has no attribute %q", o.attribute)
+			return nil, fmt.Errorf("%w %q", ErrNoAttribute, o.attribute)
 		case !list && len(held) != 1:
 			return nil, fmt.Errorf("the attribute %q has %d values where one is needed", o.attribute, len(held))
 		}
