@@ -8,6 +8,7 @@ import (
 	"weak"
 
 	"github.com/apache/iceberg-go"
+	"github.com/parquet-go/parquet-go/format"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
@@ -234,9 +235,7 @@ func (r *rewrite) newTask(group *rowGroup, column int, keep rowSet, rows int64) 
 	working, held := int64(pieceBytes), int64(0)
 	if input := l.input(r.file); input != nil {
 		source := &group.Columns[input.column].Metadata
-		// A dictionary may hold values that its own rows never use. Arrow's writers give
-		// each row group all the values of a categorical column, hidden rows' included.
-		if l.source != nil && l.convert == nil && l.action == "" && keep == nil && (r.selector == nil || !source.hasDictionary()) {
+		if keep == nil && r.canCopy(l, source) {
 			t.copied, working = true, bufferSize(min(source.CompressedSize, readWindow))
 		} else {
 			working += memoryToDecode(source)
@@ -253,6 +252,20 @@ func (r *rewrite) newTask(group *rowGroup, column int, keep rowSet, rows int64) 
 	}
 	t.memory = min(working, r.budget)
 	return t
+}
+
+// canCopy reports whether a chunk that loses no row may go to the output as it is.
+func (r *rewrite) canCopy(l *leaf, source *chunkMetadata) bool {
+	switch {
+	case l.source == nil || l.convert != nil || l.action != "":
+		return false
+	case l.form.physical == format.Boolean:
+		// Some writers give booleans an encoding that Spark's vectorized reader lacks.
+		return false
+	}
+	// A dictionary may hold values that its own rows never use. Arrow's writers give
+	// each row group all the values of a categorical column, hidden rows' included.
+	return r.selector == nil || !source.hasDictionary()
 }
 
 // memoryToDecode is an estimate. Where the footer does not count the pages, the whole

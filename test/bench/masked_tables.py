@@ -118,7 +118,8 @@ class Bench:
             self.peak = max(self.peak, int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) / 1024)
 
     def load(self, caller: str) -> Table:
-        return open_pyiceberg(self.gateway.login(caller, "bench")).load_table(TABLE)
+        table: Table = open_pyiceberg(self.gateway.login(caller, "bench")).load_table(TABLE)
+        return table
 
     def grow(self, files: int) -> None:
         """Appends, with PyIceberg's own settings, until the table has that many files."""
