@@ -46,9 +46,10 @@ func fromJSON(t *testing.T, typ string, v any) any {
 		digits, _ := new(big.Int).SetString(strings.ReplaceAll(text, ".", ""), 10)
 		return digits
 	case typ == "date" || strings.HasPrefix(typ, "time"):
-		if typ == "date" {
+		switch typ {
+		case "date":
 			text += "T00:00:00"
-		} else if typ == "time" {
+		case "time":
 			text = "1970-01-01T" + text
 		}
 		if !strings.Contains(typ, "tz") {

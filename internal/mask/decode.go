@@ -128,7 +128,7 @@ func (d *chunkDecoder) loadDictionary(p *page) error {
 		return nil
 	}
 	count := int(p.Dictionary.V.NumValues)
-	if count < 0 || p.encoding != format.Plain && p.encoding != format.PlainDictionary {
+	if count < 0 || p.encoding != format.Plain && !isDictionary(p.encoding) {
 		return corrupt("a dictionary page has a bad header")
 	}
 	if d.column.Type.V == format.Boolean {

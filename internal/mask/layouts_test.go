@@ -38,7 +38,8 @@ func writeRaw(t *testing.T, fields schema.FieldList, columns ...rawColumn) []byt
 	t.Helper()
 	var out bytes.Buffer
 	w := file.NewParquetWriter(&out, group("root", required, -1, nil, fields...))
-	rows := w.AppendRowGroup()
+	rows, err := w.AppendRowGroupChecked()
+	check(t, err)
 	for _, c := range columns {
 		column, err := rows.NextColumn()
 		check(t, err)

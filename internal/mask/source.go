@@ -226,5 +226,5 @@ func (c *chunkMetadata) hasDictionary() bool {
 }
 
 func isDictionary(e format.Encoding) bool {
-	return e == format.PlainDictionary || e == format.RLEDictionary
+	return e == format.PlainDictionary || e == format.RLEDictionary //nolint:staticcheck // Java still writes it
 }
