@@ -73,9 +73,15 @@ func Run(ctx context.Context, service *access.Service, tables []model.Resource) 
 	var visits []*visit
 	var running sync.WaitGroup
 	for _, name := range slices.Sorted(maps.Keys(chosen)) {
-		v := &visit{service: service, warehouse: name}
-		visits = append(visits, v)
-		running.Go(func() { v.run(ctx, chosen[name]) })
+		visits = append(visits, &visit{service: service, warehouse: name})
+		if w := cfg.Warehouses[name]; w != nil {
+			for _, route := range w.Routes {
+				visits = append(visits, &visit{service: service, warehouse: name, route: []string{route.Namespace}})
+			}
+		}
+	}
+	for _, v := range visits {
+		running.Go(func() { v.run(ctx, chosen[v.warehouse]) })
 	}
 	running.Wait()
 
@@ -92,12 +98,13 @@ func Run(ctx context.Context, service *access.Service, tables []model.Resource) 
 	return results
 }
 
-// A visit is the steps on one warehouse.
+// A visit is the steps on one catalog of a warehouse: its own, or that of a routed namespace.
 type visit struct {
 	service   *access.Service
 	warehouse string
+	route     []string
 	upstream  string
-	catalog   upstream.Catalog
+	target    *access.Target
 	results   []Result
 }
 
@@ -123,27 +130,33 @@ func (v *visit) run(ctx context.Context, tables []model.Resource) {
 			return
 		}
 	}
-	target, err := v.service.Target(model.Resource{Warehouse: v.warehouse})
+	target, err := v.service.Target(model.Resource{Warehouse: v.warehouse, Namespace: v.route})
 	if err != nil {
 		v.add(stepLogin, Failed, err.Error(), "")
 		return
 	}
-	v.upstream, v.catalog = target.Upstream.Name, target.Catalog
-	if _, err := v.catalog.Traits(ctx); !v.note(stepLogin, "as "+target.Upstream.Auth.Type, err) {
+	v.upstream, v.target = target.Upstream.Name, target
+	if _, err := target.Catalog.Traits(ctx); !v.note(stepLogin, "as "+target.Upstream.Auth.Type, err) {
 		return
 	}
+	tables = slices.DeleteFunc(slices.Clone(tables), v.servedElsewhere)
 	listed, listable := v.list(ctx)
 	switch {
 	case len(tables) > 0:
 		for _, table := range tables {
-			v.try(ctx, target, table)
+			v.try(ctx, table)
 		}
 	case len(listed) > 0:
-		v.try(ctx, target, listed...)
+		v.try(ctx, listed...)
 	case listable:
 		v.add(stepLoad, Untried, "no table was found, so neither a load nor the label sources were tried",
 			"if the catalog has tables, they are hidden from the login, which needs "+needs(target.Upstream, stepListing))
 	}
+}
+
+func (v *visit) servedElsewhere(r model.Resource) bool {
+	target, err := v.service.Target(r)
+	return err != nil || !target.SameCatalog(v.target)
 }
 
 // wildcard asks for a catalog that should not exist. Being told so shows that the login works.
@@ -170,6 +183,7 @@ func (v *visit) list(ctx context.Context) (tables []model.Resource, works bool) 
 	if err != nil {
 		return nil, v.note(stepListing, "", err)
 	}
+	queue = slices.DeleteFunc(queue, v.servedElsewhere)
 	count, listedOne := len(queue), len(queue) == 0
 	var refusal error // the login need not have every namespace
 	for i := 0; i < min(len(queue), maxNamespaces) && len(tables) == 0; i++ {
@@ -191,7 +205,7 @@ func (v *visit) list(ctx context.Context) (tables []model.Resource, works bool) 
 }
 
 func (v *visit) names(ctx context.Context, op model.Operation, parent model.Resource) ([]model.Resource, error) {
-	names, err := v.service.Names(ctx, op, parent)
+	names, err := v.service.NamesIn(ctx, v.target, op, parent)
 	children := make([]model.Resource, len(names))
 	for i, name := range names {
 		children[i] = access.Child(op, parent, name)
@@ -201,7 +215,8 @@ func (v *visit) names(ctx context.Context, op model.Operation, parent model.Reso
 
 // try loads the first of the candidates that is an Iceberg table, since Unity and Glue list others
 // too, and then tries the reader's login and the label sources on it.
-func (v *visit) try(ctx context.Context, target *access.Target, candidates ...model.Resource) {
+func (v *visit) try(ctx context.Context, candidates ...model.Resource) {
+	target := v.target
 	var name model.Resource
 	var table *model.Table
 	var err error
@@ -232,7 +247,7 @@ func (v *visit) try(ctx context.Context, target *access.Target, candidates ...mo
 }
 
 func (v *visit) load(ctx context.Context, name model.Resource, asReader bool) (*model.Table, error) {
-	reply, err := v.catalog.Do(ctx, &model.Call{Op: model.LoadTable, Namespace: name.Namespace, Name: name.Name, AsReader: asReader, Vend: asReader})
+	reply, err := v.target.Catalog.Do(ctx, &model.Call{Op: model.LoadTable, Namespace: name.Namespace, Name: name.Name, AsReader: asReader, Vend: asReader})
 	if err != nil {
 		return nil, err
 	}

@@ -129,3 +129,17 @@ func TestWhatCannotBeTriedIsSaid(t *testing.T) {
 		}
 	}
 }
+
+func TestARoutedNamespaceIsTriedAtItsOwnUpstream(t *testing.T) {
+	old, moved := standin.Start(t, standin.Plain), standin.Start(t, standin.Polaris)
+	old.AddTable("lending.left_behind", nil, "id")
+	old.AddTable("retail.orders", nil, "id")
+	moved.AddTable("another.t", nil, "id")
+	moved.AddTable("lending.loans", nil, "id")
+	steps, report := run(t, fmt.Sprintf("a: %s, b: %s", old.Upstream(), moved.Upstream()),
+		"wh: {upstream: a, routes: [{namespace: lending, upstream: b, catalog: main}]}")
+	first, second, _ := strings.Cut(report, "upstream b")
+	if strings.Count(steps, "load=ok") != 2 || !strings.Contains(first, "retail.orders") || !strings.Contains(second, "lending.loans") {
+		t.Error(report)
+	}
+}
