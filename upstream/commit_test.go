@@ -64,7 +64,7 @@ func unclearReplies() map[string]standin.Interceptor {
 
 func wantUnknown(t *testing.T, s subject, call *model.Call) {
 	t.Helper()
-	if e := s.fails(t, call, http.StatusInternalServerError, model.TypeCommitStateUnknown); e.RetryAfter != 0 {
+	if e := s.failure(t, call, http.StatusInternalServerError, model.TypeCommitStateUnknown); e.RetryAfter != 0 {
 		t.Errorf("RetryAfter = %v, on which Java would send the commit again", e.RetryAfter)
 	}
 }

@@ -108,14 +108,16 @@ func (c *contract) unlistedOperations(t *testing.T) {
 // existingTables is all that can be asked of a catalog that only reads.
 func (c *contract) existingTables(t *testing.T) {
 	for _, levels := range decode[listReply](t, c.must(t, on(model.ListNamespaces, "", ""))).Namespaces {
-		for _, id := range decode[listReply](t, c.must(t, &model.Call{Op: model.ListTables, Namespace: levels})).Identifiers {
-			c.must(t, &model.Call{Op: model.TableExists, Namespace: levels, Name: id.Name})
-			reply := c.must(t, &model.Call{Op: model.LoadTable, Namespace: levels, Name: id.Name})
-			if _, err := model.ParseTableResult(model.KindTable, reply.Body); err != nil {
-				t.Error(err)
-			}
-			return
+		tables := decode[listReply](t, c.must(t, &model.Call{Op: model.ListTables, Namespace: levels})).Identifiers
+		if len(tables) == 0 {
+			continue
 		}
+		c.must(t, &model.Call{Op: model.TableExists, Namespace: levels, Name: tables[0].Name})
+		reply := c.must(t, &model.Call{Op: model.LoadTable, Namespace: levels, Name: tables[0].Name})
+		if _, err := model.ParseTableResult(model.KindTable, reply.Body); err != nil {
+			t.Error(err)
+		}
+		return
 	}
 	t.Error("the catalog cannot be written to, and has no table to read")
 }

@@ -80,7 +80,13 @@ func (s subject) must(t testing.TB, call *model.Call) *model.Reply {
 }
 
 // fails checks that a call fails with the status, and the type unless that is empty.
-func (s subject) fails(t testing.TB, call *model.Call, status int, errorType string) *model.Error {
+func (s subject) fails(t testing.TB, call *model.Call, status int, errorType string) {
+	t.Helper()
+	_ = s.failure(t, call, status, errorType)
+}
+
+// failure is fails, returning the error.
+func (s subject) failure(t testing.TB, call *model.Call, status int, errorType string) *model.Error {
 	t.Helper()
 	reply, err := s.Do(t.Context(), call)
 	if err == nil {

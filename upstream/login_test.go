@@ -40,7 +40,7 @@ func TestWrongSecretIsAnOutageThatHidesIt(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			server, _ := start(t, standin.Plain, standin.WithLogin(kind))
 			auth := server.Upstream()["auth"].(standin.Settings).With(key, wrong)
-			e := open(t, server.Upstream().With("auth", auth), server.Warehouse("u")).fails(t, loadT(), http.StatusBadGateway, "")
+			e := open(t, server.Upstream().With("auth", auth), server.Warehouse("u")).failure(t, loadT(), http.StatusBadGateway, "")
 			if !errors.Is(e, upstream.ErrLogin) || strings.Contains(e.Error(), wrong) {
 				t.Errorf("the error is: %v", e)
 			}
@@ -85,7 +85,7 @@ func TestSigV4UsesTheDefaultChain(t *testing.T) {
 	settings := server.Upstream()
 	delete(settings, "auth")
 	s := open(t, settings, server.Warehouse("u"))
-	if e := s.fails(t, loadT(), http.StatusBadGateway, ""); !errors.Is(e, upstream.ErrLogin) {
+	if e := s.failure(t, loadT(), http.StatusBadGateway, ""); !errors.Is(e, upstream.ErrLogin) {
 		t.Errorf("with no keys the error is: %v", e)
 	}
 	t.Setenv("AWS_ACCESS_KEY_ID", standin.GatewayID)

@@ -80,7 +80,7 @@ func TestReadsAreRetriedABoundedNumberOfTimes(t *testing.T) {
 			server.On("loadTable", standin.Times(2, test.fault))
 			s.must(t, loadT())
 			server.On("loadTable", test.fault)
-			if e := s.fails(t, loadT(), test.status, ""); test.status == 429 && e.RetryAfter == 0 {
+			if e := s.failure(t, loadT(), test.status, ""); test.status == 429 && e.RetryAfter == 0 {
 				t.Error("the client is not told to wait")
 			}
 			wantSent(t, server, model.LoadTable, 6)
@@ -208,7 +208,7 @@ func TestErrorsHoldNoAddressOrSecret(t *testing.T) {
 	}
 	server, s := start(t, standin.Plain)
 	server.Close()
-	e := s.fails(t, loadT(), http.StatusBadGateway, "")
+	e := s.failure(t, loadT(), http.StatusBadGateway, "")
 	if text := fmt.Sprint(e.Message, s.upstream.Health()); strings.Contains(text, "127.0.0.1") {
 		t.Errorf("the address is in: %s", text)
 	}
@@ -218,7 +218,7 @@ func TestCausesTellALoginFromAPermission(t *testing.T) {
 	server, s := start(t, standin.Plain)
 	for status, cause := range map[int]error{401: upstream.ErrLogin, 403: upstream.ErrForbidden} {
 		server.On("loadTable", icebergError(status, "SomeException", "no"))
-		if e := s.fails(t, loadT(), http.StatusBadGateway, ""); !errors.Is(e, cause) {
+		if e := s.failure(t, loadT(), http.StatusBadGateway, ""); !errors.Is(e, cause) {
 			t.Errorf("%d: the cause is %v", status, e.Cause)
 		}
 	}

@@ -176,7 +176,7 @@ func TestDropPurgesOnlyWhenAsked(t *testing.T) {
 
 func TestGlueCreateSaysHowToGiveALocation(t *testing.T) {
 	_, s := start(t, standin.Glue)
-	if e := s.fails(t, on(model.CreateTable, "db", `{"name":"n","schema":`+schema+`}`), 400, ""); !strings.Contains(e.Message, "storage.roots") {
+	if e := s.failure(t, on(model.CreateTable, "db", `{"name":"n","schema":`+schema+`}`), 400, ""); !strings.Contains(e.Message, "storage.roots") {
 		t.Error(e.Message)
 	}
 }

@@ -36,11 +36,12 @@ type attempt[T any] struct {
 func (l *lease[T]) get(ctx context.Context) (T, error) {
 	now := time.Now()
 	l.mu.Lock()
-	if l.pending == nil && !(now.Before(l.renewAt) && now.Before(l.endsAt)) {
+	valid := now.Before(l.endsAt)
+	if l.pending == nil && (!valid || now.After(l.renewAt)) {
 		l.pending = &attempt[T]{done: make(chan struct{})}
 		go l.renew(l.pending)
 	}
-	value, valid, pending := l.value, now.Before(l.endsAt), l.pending
+	value, pending := l.value, l.pending
 	l.mu.Unlock()
 	if valid {
 		return value, nil
