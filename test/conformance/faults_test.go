@@ -190,10 +190,10 @@ func appendUnderFaults(t *testing.T, appends int64, blinding bool) {
 		knowable := wasLost && !blinding && lost.applied.Before(a.sent.Add(patience))
 		counts[status]++
 		var wrong bool
-		switch {
-		case status == http.StatusOK:
+		switch status {
+		case http.StatusOK:
 			wrong = landed[id] != 1
-		case status == http.StatusInternalServerError:
+		case http.StatusInternalServerError:
 			wrong = landed[id] > 1 || knowable
 		default:
 			wrong = landed[id] != 0 || status/100 != 4 && status != http.StatusServiceUnavailable
