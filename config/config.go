@@ -21,6 +21,7 @@ type Config struct {
 	Cache            Cache                 `yaml:"cache"`
 	MaskedFiles      MaskedFiles           `yaml:"masked_files"`
 	Audit            Audit                 `yaml:"audit"`
+	TableHealth      TableHealth           `yaml:"table_health"`
 	Limits           Limits                `yaml:"limits"`
 	// Rules is the policy section, followed by the rules of its included files.
 	Rules policy.Rules `yaml:"policy"`
@@ -237,6 +238,7 @@ type MaskedFiles struct {
 type Audit struct {
 	Dir    string        `yaml:"dir"`
 	Retain time.Duration `yaml:"retain"`
+	Sinks  []Sink        `yaml:"sinks"`
 }
 
 // Limits bound what a client or an upstream may send.

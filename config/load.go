@@ -18,7 +18,6 @@ const formatVersion = 1
 func unsupportedKeys() []string {
 	return []string{
 		"auth.admins",
-		"audit.sinks",
 	}
 }
 
@@ -126,6 +125,8 @@ func (c *checker) config() {
 	c.labels(&cfg.Labels)
 	c.upstreams()
 	c.warehouses()
+	c.sinks(cfg.Audit.Sinks)
+	c.tableHealth(&cfg.TableHealth)
 	c.auth(&cfg.Auth)
 	c.labelFiles(&cfg.Labels)
 	c.policy(&cfg.Rules)

@@ -44,7 +44,7 @@ func TestEachProblemIsNamedOnce(t *testing.T) {
 		{minimal + "limits: {requests_per_second: -5}", "limits.requests_per_second: must"},
 		{minimal + "limits: {requests_per_second: 0, request_body: 0}", "limits.request_body: must be more than 0"},
 		{minimal + "auth: {admins: [group:a]}", "auth.admins: not supported by this version"},
-		{minimal + "audit: {sinks: [{type: otlp}]}", "audit.sinks: not supported by this version"},
+		{minimal + "audit: {sinks: [{name: a, type: otlp}]}", "audit.sinks[0].endpoint: is required"},
 		{warehouses("a: {upstream: u, routes: [{namespace: n}]}"), "warehouses.a.routes[0].upstream"},
 		{warehouses("a: {upstream: u, routes: [{namespace: n, upstream: u}]}"), "is the warehouse's own catalog"},
 		{warehouses("a: {upstream: u, routes: [{namespace: n, upstream: u, catalog: b}]}, b: {upstream: u, catalog: b}"), `the warehouse "b" serves that catalog`},

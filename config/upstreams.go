@@ -67,7 +67,7 @@ func (c *checker) upstream(u *Upstream) {
 		orDefault(c, &u.ReadAuth.Type, u.Auth.Type)
 		c.login(u.ReadAuth, u)
 	}
-	c.headers(u)
+	c.headers(&u.Headers, u.Auth.Type != "none")
 	c.labelSources(u)
 }
 
@@ -93,18 +93,18 @@ func (c *checker) glue(u *Upstream) {
 	c.baseURL(&u.LakeFormationURI)
 }
 
-func (c *checker) headers(u *Upstream) {
+func (c *checker) headers(headers *map[string]model.Secret, hasLogin bool) {
 	seen := map[string]bool{}
-	for _, name := range slices.Sorted(maps.Keys(u.Headers)) {
+	for _, name := range slices.Sorted(maps.Keys(*headers)) {
 		switch lower := strings.ToLower(name); {
 		case !headerName.MatchString(name):
-			c.failf(&u.Headers, "a header's name holds a character that HTTP does not allow")
+			c.failf(headers, "a header's name holds a character that HTTP does not allow")
 		case seen[lower]:
-			c.failf(&u.Headers, "%s is given twice", name)
-		case strings.ContainsAny(u.Headers[name].Reveal(), "\r\n\x00"):
-			c.failf(&u.Headers, "the value of %s holds a line break", name)
-		case lower == "authorization" && u.Auth.Type != "none":
-			c.failf(&u.Headers, "Authorization is already set by `auth`")
+			c.failf(headers, "%s is given twice", name)
+		case strings.ContainsAny((*headers)[name].Reveal(), "\r\n\x00"):
+			c.failf(headers, "the value of %s holds a line break", name)
+		case lower == "authorization" && hasLogin:
+			c.failf(headers, "Authorization is already set by `auth`")
 		}
 		seen[strings.ToLower(name)] = true
 	}

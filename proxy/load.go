@@ -28,7 +28,7 @@ func load(x *exchange) (*reply, error) {
 	if err != nil {
 		return nil, err
 	}
-	if x.route.op == model.LoadTable && matchesETag(x.request.Header.Get("If-None-Match"), answer.header["ETag"][0]) {
+	if x.route.op == model.LoadTable && matchesETag(x.request.Header.Get("If-None-Match"), answer.header["ETag"]) {
 		return &reply{status: http.StatusNotModified, header: answer.header}, nil
 	}
 	return answer, nil

@@ -13,7 +13,8 @@ import (
 // A reply is an answer that has not been sent yet, since its audit record goes first.
 type reply struct {
 	status int
-	header http.Header
+	// header has each name spelled as it is sent: Java finds ETag under no other spelling.
+	header map[string]string
 	// The body is body followed by tail. The tail is how cached metadata goes out uncopied.
 	body []byte
 	tail *rawjson.Tail
@@ -43,20 +44,19 @@ func errorReply(failure *model.Error) *reply {
 	return answer
 }
 
-// set adds a header, spelled as given: Java finds ETag under no other spelling.
 func (r *reply) set(name, value string) *reply {
 	if r.header == nil {
-		r.header = http.Header{}
+		r.header = map[string]string{}
 	}
-	r.header[name] = []string{value}
+	r.header[name] = value
 	return r
 }
 
 func (r *reply) send(w http.ResponseWriter) {
 	header := w.Header()
 	header["Cache-Control"] = []string{"no-store"}
-	for name, values := range r.header {
-		header[name] = values
+	for name, value := range r.header {
+		header[name] = []string{value}
 	}
 	parts := [3][]byte{r.body}
 	if r.tail != nil {

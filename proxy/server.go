@@ -43,6 +43,7 @@ type Server struct {
 	telemetry *telemetry.Telemetry
 	cache     *cache.Cache
 	audit     *audit.Log
+	auditDir  string
 	masked    *masked.Service
 	planner   *planning.Planner
 	moves     *moves.Book
@@ -75,14 +76,16 @@ func New(ctx context.Context, cfg *config.Config, options Options) (_ *Server, e
 	if s.cache, err = access.OpenCache(cfg.Cache, ring, s.log, s.telemetry.ObserveCache); err != nil {
 		return nil, err
 	}
+	s.auditDir = cfg.Audit.Dir
 	auditKeys := ring.Keys(audit.KeyPurpose)
 	s.audit, err = audit.Open(audit.Options{
-		Dir: cfg.Audit.Dir, Key: auditKeys[0], PreviousKeys: auditKeys[1:], Retain: cfg.Audit.Retain, Logger: s.log,
+		Dir: cfg.Audit.Dir, Key: auditKeys[0], PreviousKeys: auditKeys[1:], Retain: cfg.Audit.Retain,
+		Followers: sinkNames(cfg), Logger: s.log,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("the audit log cannot be opened: %w", err)
 	}
-	s.masked = masked.New(masked.Options{Telemetry: s.telemetry, Logger: s.log})
+	s.masked = masked.New(masked.Options{Telemetry: s.telemetry, Logger: s.log, Redis: s.cache.Redis()})
 	s.planner = planning.New(s.masked)
 	s.moves = moves.Open(cfg.Server.DataDir, s.cache.Redis(), ring, s.log)
 	s.moves.KeepSyncing()

@@ -11,6 +11,8 @@ import (
 	"github.com/bergway/bergway/internal/auth"
 	"github.com/bergway/bergway/internal/keys"
 	"github.com/bergway/bergway/internal/s3api"
+	"github.com/bergway/bergway/internal/sinks"
+	"github.com/bergway/bergway/internal/tablehealth"
 	"github.com/bergway/bergway/internal/vending"
 )
 
@@ -25,6 +27,9 @@ type state struct {
 
 	// users is read-locked by each request in flight.
 	users sync.RWMutex
+
+	stopBackground context.CancelFunc
+	background     sync.WaitGroup
 }
 
 func (s *Server) newState(cfg *config.Config) (*state, error) {
@@ -43,7 +48,32 @@ func (s *Server) newState(cfg *config.Config) (*state, error) {
 		return nil, fmt.Errorf("the policy cannot be archived beside the audit log: %w", err)
 	}
 	next.access, err = access.New(cfg, access.Options{Cache: s.cache, Telemetry: s.telemetry, Logger: s.log})
-	return next, err
+	if err != nil {
+		return nil, err
+	}
+	s.startBackground(next)
+	return next, nil
+}
+
+// startBackground begins the work that no request waits for.
+func (s *Server) startBackground(st *state) {
+	ctx, stop := context.WithCancel(context.Background())
+	st.stopBackground = stop
+	s.audit.AwaitFollowers(sinkNames(st.config))
+	st.background.Go(func() { s.masked.Work(ctx, st.access, st.keys) })
+	st.background.Go(func() { tablehealth.Run(ctx, st.access, s.telemetry, s.log) })
+	st.background.Go(func() {
+		sinks.Run(ctx, sinks.Options{
+			Dir: s.auditDir, Service: st.access, Moves: s.moves, Version: s.options.Version, Telemetry: s.telemetry, Logger: s.log,
+		})
+	})
+}
+
+func sinkNames(cfg *config.Config) (names []string) {
+	for _, sink := range cfg.Audit.Sinks {
+		names = append(names, sink.Name)
+	}
+	return names
 }
 
 // Reload reads a configuration file and swaps it in, whole. If that fails, the running
@@ -87,6 +117,8 @@ func (st *state) release() { st.users.RUnlock() }
 
 // retire closes the state once its last request has ended. The lock is never released.
 func (st *state) retire() {
+	st.stopBackground()
+	st.background.Wait()
 	st.users.Lock()
 	st.access.Close()
 }

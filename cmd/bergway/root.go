@@ -27,6 +27,7 @@ func rootCommand() *cobra.Command {
 		labelsCommand(),
 		maskedCommand(),
 		migrateCommand(),
+		auditCommand(),
 		secretCommand(),
 		versionCommand(),
 	)

@@ -111,6 +111,9 @@ func (s *Service) grant(ctx context.Context, caller *model.Caller, privilege mod
 	if !decision.Allowed {
 		return grant, model.Forbidden("%s", decision.Reason)
 	}
+	if privilege != model.List && privilege != model.Read && s.config.IsAuditTable(r) {
+		return grant, s.requireManage(ctx, grant, r, "it is the audit table")
+	}
 	return grant, nil
 }
 

@@ -53,7 +53,7 @@ func (s *Service) AuthorizeCreate(ctx context.Context, caller *model.Caller, kin
 	if c.Location != "" {
 		return grant, s.checkLocation(ctx, grant, target, r, c.Location)
 	}
-	c.Location, err = s.newLocation(ctx, target, r)
+	c.Location, err = s.NewLocation(ctx, target, r)
 	return grant, err
 }
 

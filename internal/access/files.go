@@ -101,6 +101,15 @@ func ReadStorageAccess(body []byte, table *model.Table) (*model.StorageAccess, e
 // Files returns the gateway's own way to a table's files, confined to the table's location
 // and to a prefix that the upstream vends around it. Table properties play no part.
 func (s *Service) Files(ctx context.Context, o *Object) (*storage.Files, error) {
+	return s.files(ctx, o, o.Target.Upstream.ReadAuth != nil)
+}
+
+// WritableFiles is Files for a table that the gateway itself writes.
+func (s *Service) WritableFiles(ctx context.Context, o *Object) (*storage.Files, error) {
+	return s.files(ctx, o, false)
+}
+
+func (s *Service) files(ctx context.Context, o *Object, asReader bool) (*storage.Files, error) {
 	location := o.Table.Location
 	if files, err := s.ownFiles(ctx, o.Target, location); files != nil || err != nil {
 		return files, err
@@ -108,7 +117,7 @@ func (s *Service) Files(ctx context.Context, o *Object) (*storage.Files, error) 
 	if _, onDisk := storage.LocalPath(location); onDisk || o.Target.IsLocal() {
 		return nil, model.Unsupported("the gateway may not read the files of %s: they lie outside the warehouse's storage", o.Resource)
 	}
-	access, err := s.UpstreamAccess(ctx, o, o.Target.Upstream.ReadAuth != nil)
+	access, err := s.UpstreamAccess(ctx, o, asReader)
 	if err != nil {
 		return nil, err
 	}

@@ -104,8 +104,8 @@ func (s *Service) homes(ctx context.Context, target *Target, r model.Resource) (
 	return homes, nil
 }
 
-// newLocation returns a folder that no other table has had, or "" to let the catalog choose.
-func (s *Service) newLocation(ctx context.Context, target *Target, r model.Resource) (string, error) {
+// NewLocation returns a folder that no other table has had, or "" to let the catalog choose.
+func (s *Service) NewLocation(ctx context.Context, target *Target, r model.Resource) (string, error) {
 	traits, err := target.Traits(ctx)
 	if err != nil || traits.ChoosesLocations {
 		return "", err

@@ -42,6 +42,8 @@ type Options struct {
 	PreviousKeys [][]byte
 	// Retain is how long records are kept. Zero is for ever.
 	Retain time.Duration
+	// Followers name the sinks for which retention waits, until AwaitFollowers names others.
+	Followers []string
 	// MaxFileBytes is the size after which a new file is begun. Zero means 128 MiB.
 	MaxFileBytes int64
 	Logger       *slog.Logger
@@ -53,6 +55,8 @@ func (o Options) signers() map[string]*signer {
 
 // Log is safe for concurrent use.
 type Log struct {
+	followers atomic.Pointer[[]string]
+
 	opts    Options
 	replica string
 	lock    *os.File

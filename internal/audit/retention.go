@@ -125,7 +125,7 @@ func (l *Log) prune(replica string, cutoff time.Time) error {
 		return err
 	}
 	for i, file := range chains[replica] {
-		if !l.modifiedBefore(file, cutoff) || l.inUse(file) {
+		if !l.modifiedBefore(file, cutoff) || l.inUse(file) || l.undelivered(file) {
 			return nil
 		}
 		if err := check.file(chains[replica][i:]); err != nil {

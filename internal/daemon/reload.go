@@ -67,7 +67,8 @@ func (d *Daemon) Reload() error {
 		"server.secret_key":   {d.first.Server.SecretKey, cfg.Server.SecretKey},
 		"cache.memory":        {d.first.Cache.Memory, cfg.Cache.Memory},
 		"cache.redis":         {d.first.Cache.Redis, cfg.Cache.Redis},
-		"audit":               {d.first.Audit, cfg.Audit},
+		"audit.dir":           {d.first.Audit.Dir, cfg.Audit.Dir},
+		"audit.retain":        {d.first.Audit.Retain, cfg.Audit.Retain},
 	} {
 		if !reflect.DeepEqual(pair[0], pair[1]) {
 			d.options.Logger.Warn("this change takes full effect only after a restart", "key", key)

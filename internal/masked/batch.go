@@ -93,13 +93,16 @@ func (v *view) rewriteMissing(ctx context.Context, ver *version, rewrites []*rew
 	}
 	report(progress)
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(v.workers) // so that batches take turns
+	group.SetLimit(v.parallelRewrites()) // so that batches take turns
 	for _, r := range rewrites {
 		if r.record != nil {
 			continue
 		}
 		group.Go(func() (err error) {
 			defer v.files.Unreserve(r.Data.Size)
+			if ctx.Err() == nil {
+				v.offer(ctx, r)
+			}
 			if err := ctx.Err(); err != nil {
 				return err
 			}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/apache/iceberg-go"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/bergway/bergway/internal/mask"
 	"github.com/bergway/bergway/internal/masked/store"
@@ -111,6 +112,8 @@ func (v *view) execute(ctx context.Context, ver *version, r *rewrite) (*record, 
 	if rec := v.storedRecord(ctx, r.key); rec != nil {
 		return rec, nil
 	}
+	ctx, span := trace.SpanFromContext(ctx).TracerProvider().Tracer("bergway").Start(ctx, "rewrite")
+	defer span.End()
 	started := time.Now()
 	rec, err := v.run(ctx, ver, r)
 	result, size := "error", int64(0)

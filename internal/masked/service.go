@@ -15,12 +15,15 @@ import (
 	"sync/atomic"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
+	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/sync/singleflight"
 
 	"github.com/bergway/bergway/config"
 	"github.com/bergway/bergway/internal/keys"
 	"github.com/bergway/bergway/internal/mask"
+	"github.com/bergway/bergway/internal/masked/queue"
 	"github.com/bergway/bergway/internal/masked/store"
 	"github.com/bergway/bergway/internal/model"
 	"github.com/bergway/bergway/internal/s3api"
@@ -46,6 +49,8 @@ type Options struct {
 	// Telemetry and Logger may be nil.
 	Telemetry *telemetry.Telemetry
 	Logger    *slog.Logger
+	// Redis, if set, shares rewrites between replicas. The process must then call Work.
+	Redis redis.UniversalClient
 }
 
 // A Service serves masked tables. A process has one, so that rewrites share one budget
@@ -81,6 +86,7 @@ type setup struct {
 	config *config.Config
 	keys   *s3api.Keys
 	sealer *keys.Sealer
+	queue  *queue.Queue
 	issued *sized.LRU[string, *model.StorageAccess]
 
 	nameKey, saltKey, hashKey []byte
@@ -109,6 +115,7 @@ func New(opts Options) *Service {
 func (s *Service) Configure(cfg *config.Config, ring *keys.Ring) {
 	s.setup.Store(&setup{
 		config: cfg, keys: s3api.NewKeys(ring), sealer: ring.Sealer("masked/version/1"),
+		queue:   queue.New(s.Redis, ring, s.Logger),
 		issued:  sized.NewLRU[string, *model.StorageAccess](remembered),
 		nameKey: ring.Key("masked/names"), saltKey: ring.Key("masked/salt"), hashKey: ring.Key("masked/keyed-hash"),
 	})
@@ -150,7 +157,7 @@ func once[T any](ctx context.Context, s *Service, key string, work func(context.
 				err = fmt.Errorf("panic: %v", cause)
 			}
 		}()
-		return work(s.life)
+		return work(trace.ContextWithSpan(s.life, trace.SpanFromContext(ctx)))
 	})
 	select {
 	case result := <-done:

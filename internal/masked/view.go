@@ -41,6 +41,9 @@ type view struct {
 	files        *store.View
 	restrictions model.Restrictions
 	salt         []byte
+	// caller is one of those who have this view. shared is set if other replicas can help with it.
+	caller *model.Caller
+	shared bool
 }
 
 // view returns what a grant shows of the fields up to lastField. A view holds no later
@@ -51,6 +54,7 @@ func (s *Service) view(svc *access.Service, g *access.Grant, lastField int) (*vi
 	}
 	v := &view{
 		Service: s, setup: s.setup.Load(), table: g.Table, resource: g.Resource, restrictions: g.Decision.Restrictions,
+		caller: g.Caller, shared: s.Redis != nil && inBucket(g.Target.Warehouse.MaskedFiles),
 		source: func(ctx context.Context) (*storage.Files, error) { return svc.Files(ctx, g.Object) },
 	}
 	v.restrictions.Masks = slices.DeleteFunc(slices.Clone(v.restrictions.Masks), func(m model.Mask) bool { return m.FieldID > lastField })

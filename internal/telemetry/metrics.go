@@ -24,6 +24,9 @@ type metrics struct {
 	operations, upstreamOperations, warehouses, upstreams, events, results *label
 
 	statuses [600]string
+	tables   tableCollector
+
+	sinkRecords, sinkFailures *prometheus.CounterVec
 
 	requests, upstreamRequests, cacheEvents, reloads, rewrites *prometheus.CounterVec
 	requestSeconds, upstreamSeconds                            *prometheus.HistogramVec
@@ -42,7 +45,7 @@ func newMetrics(version string) *metrics {
 	for status := 100; status < len(m.statuses); status++ {
 		m.statuses[status] = strconv.Itoa(status)
 	}
-	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	m.registry.MustRegister(&m.tables, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 
 	latencies := []float64{.0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 120}
 	m.requests = m.counter("requests_total", "Requests answered.", "operation", "warehouse", "status")
@@ -53,6 +56,8 @@ func newMetrics(version string) *metrics {
 	m.reloads = m.counter("config_reloads_total", "Attempts to reload the configuration.", "result")
 	m.reloadOK = m.gauge("config_last_reload_successful", "0 while the last reload has failed, otherwise 1.").WithLabelValues()
 	m.rewrites = m.counter("rewrites_total", "Rewrites of data files for masked tables.", "result")
+	m.sinkRecords = m.counter("audit_sink_records_total", "Audit records that a sink has taken.", "sink")
+	m.sinkFailures = m.counter("audit_sink_failures_total", "Failed attempts to feed a sink.", "sink")
 	m.rewriteBytes = m.counter("rewrite_bytes_total", "Bytes written by rewrites.").WithLabelValues()
 	m.rewriteSeconds = m.histogram("rewrite_duration_seconds", "Time that a rewrite took.",
 		[]float64{.01, .05, .25, 1, 2.5, 5, 15, 60, 300}).WithLabelValues()
@@ -142,4 +147,12 @@ func (m *metrics) ObserveRewrite(result string, bytes int64, d time.Duration) {
 	m.rewrites.WithLabelValues(m.results.admit(result)).Inc()
 	m.rewriteBytes.Add(float64(max(bytes, 0)))
 	m.rewriteSeconds.Observe(d.Seconds())
+}
+
+// ObserveSink counts an attempt to give a configured sink so many audit records.
+func (m *metrics) ObserveSink(sink string, records int, ok bool) {
+	m.sinkRecords.WithLabelValues(sink).Add(float64(records))
+	if failures := m.sinkFailures.WithLabelValues(sink); !ok {
+		failures.Inc()
+	}
 }

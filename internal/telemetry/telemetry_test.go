@@ -131,7 +131,7 @@ func TestVariablesThatTurnExportOnOrOff(t *testing.T) {
 		endpoint + "OTEL_EXPORTER_OTLP_PROTOCOL=grpc": `"grpc"; use http/protobuf`,
 	} {
 		setEnv(t, strings.Fields(env)...)
-		if got := fmt.Sprint(exportWanted()); !strings.Contains(got, want) {
+		if got := fmt.Sprint(exportWanted("TRACES")); !strings.Contains(got, want) {
 			t.Errorf("%s: got %s, want %s", env, got, want)
 		}
 	}

@@ -55,7 +55,7 @@ var OpenAPI = sync.OnceValues(func() (*Spec, error) {
 			}
 		}
 	}
-	return spec, spec.compiler.AddResource("spec.json", spec.document)
+	return spec, spec.compiler.AddResource("file:///spec.json", spec.document)
 })
 
 // asJSONSchema makes the file mean to a JSON Schema validator what it means to its readers.
@@ -134,7 +134,7 @@ func (s *Spec) at(pointer string) map[string]any {
 
 func (s *Spec) validate(pointer string, body []byte) error {
 	s.mu.Lock()
-	schema, err := s.compiler.Compile("spec.json" + strings.NewReplacer("{", "%7B", "}", "%7D").Replace(pointer))
+	schema, err := s.compiler.Compile("file:///spec.json" + strings.NewReplacer("{", "%7B", "}", "%7D").Replace(pointer))
 	s.mu.Unlock()
 	if err != nil {
 		return err

@@ -106,3 +106,6 @@ func (p *Process) Kill() {
 	p.Signal(os.Kill)
 	p.Wait()
 }
+
+// PID returns the process's id.
+func (p *Process) PID() int { return p.command.Process.Pid }
