@@ -2,6 +2,7 @@
 # suites at a REST catalog.
 maven_jars \
   org.apache.iceberg:iceberg-aws:1.12.0 \
+  dev.failsafe:failsafe:3.3.2 \
   org.apache.iceberg:iceberg-open-api:1.11.0:jar:tests \
   org.apache.iceberg:iceberg-open-api:1.11.0:jar:test-fixtures
 maven_classpath "$components/compatibility-kit.xml"

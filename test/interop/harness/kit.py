@@ -1,12 +1,14 @@
 """Apache Iceberg's REST Compatibility Kit, and its reference server."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from xml.etree import ElementTree
 
 from harness.process import Processes, answers, tool
+
+_QUICK_START = ("-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
 
 _SETTINGS = {
     "rck.local": "false",  # otherwise the Kit starts a server of its own, on every interface
@@ -23,24 +25,26 @@ class Results:
     failed: dict[str, str] = field(default_factory=dict)
 
 
-def _java(folder: Path, properties: Mapping[str, str]) -> list[str]:
+def _java(folder: Path, properties: Mapping[str, str], flags: Sequence[str] = _QUICK_START) -> list[str]:
     home = tool("compatibility-kit")
     properties = {"java.io.tmpdir": str(folder), "org.slf4j.simpleLogger.defaultLogLevel": "error", **properties}
     aws = next(tool("iceberg-java").glob("iceberg-aws-bundle-*.jar"))
     classpath = f"{home}:{home}/*:{home}/lib/*:{aws}"
     return [
-        *("java", "-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", classpath),
+        *("java", *flags, "-cp", classpath),
         *(f"-D{key}={value}" for key, value in properties.items()),
     ]
 
 
 @contextmanager
-def run_reference_server(processes: Processes, settings: Mapping[str, str] | None = None) -> Iterator[str]:
+def run_reference_server(
+    processes: Processes, settings: Mapping[str, str] | None = None, jvm_flags: Sequence[str] = _QUICK_START
+) -> Iterator[str]:
     """Runs an empty reference catalog that needs no login, and yields its URL. settings are catalog properties."""
     folder, port = processes.folder("reference"), processes.port()
     url = f"http://127.0.0.1:{port}"
     arguments = [str(port), str(folder / "warehouse"), *(part for pair in (settings or {}).items() for part in pair)]
-    with processes.run([*_java(folder, {}), "ReferenceServer", *arguments], folder) as process:
+    with processes.run([*_java(folder, {}, jvm_flags), "ReferenceServer", *arguments], folder) as process:
         process.wait_until(lambda: answers(f"{url}/v1/config"))
         yield url
 
