@@ -14,7 +14,7 @@ def snippet(name: str, login: Login | None = None, keys: S3 | None = None) -> st
     block = re.search(rf"^```\w+ {re.escape(name)}\n(.*?)^```$", _PAGE.read_text(), re.MULTILINE | re.DOTALL)
     if not block:
         raise LookupError(f"{_PAGE} has no code block named {name}")
-    values = {}
+    values: dict[str, str] = {}
     if login:
         values |= {
             "https://catalog.example.com": login.url,
