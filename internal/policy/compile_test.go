@@ -29,6 +29,7 @@ func TestBadRules(t *testing.T) {
 		"row_filters:\n  - where: |\n      a = 1\n        AND b LIKE '%x'": "p.yaml:4:20: ",
 		"row_filters:\n  - where: >\n      a = 1\n      AND b LIKE '%x'":   "p.yaml:4:18: ",
 		"row_filters:\n  - where: a = 1\n      AND b LIKE '%x'":            "p.yaml:3:18: ",
+		"row_filters:\n  - where: >\n      a = 1 -- EU\n      AND b = 2":   `p.yaml:3:13: row filter: a filter cannot have a comment`,
 		"row_filters:\n  - where: 'a = ''x'' AND AND'":                     "p.yaml:2:27: ",
 		"row_filters:\n  - where: \"\\\"a\\\" = 1 AND AND\"":               "p.yaml:2:27: ",
 	} {

@@ -54,7 +54,7 @@ var bindings = []struct{ where, want string }{
 	{`s = 'it''s'`, `s = 'it''s'`},
 	{`not s = 'a' and i < 3 or b`, `(i < 3 AND s <> 'a') OR b = true`},
 	{`NOT (i < 3 OR NOT NOT s IS NULL)`, `i >= 3 AND s IS NOT NULL`},
-	{`3 < i -- a comment`, `i > 3`},
+	{`3 < i`, `i > 3`},
 	{`i NOT BETWEEN -1 AND +1`, `i < -1 OR i > 1`},
 	{`s IN :regions`, `s IN ('EU', 'UK')`},
 	{`s NOT IN (:regions, 'CH')`, `s NOT IN ('CH', 'EU', 'UK')`},

@@ -63,7 +63,7 @@ const (
 // grammar is built once and never changed.
 var grammar = participle.MustBuild[disjunction](
 	participle.Lexer(lexer.MustSimple([]lexer.SimpleRule{
-		{Name: "space", Pattern: `\s+|--[^\n]*`},
+		{Name: "space", Pattern: `\s+`},
 		{Name: "Typed", Pattern: `(?i:(?:date|time|timestamptz|timestamp(?:\s+with(?:out)?\s+time\s+zone)?)\s*|x)` + quotedText},
 		{Name: "String", Pattern: quotedText},
 		{Name: "Number", Pattern: `[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?`},

@@ -144,6 +144,8 @@ func syntaxError(text string, err error) error {
 		return errorAt(pos, "the filter is empty")
 	case rest == "":
 		return errorAt(pos, "the filter ends too soon")
+	case strings.HasPrefix(rest, "--"):
+		return errorAt(pos, "a filter cannot have a comment: where YAML joins lines, it would swallow the conditions after it; use `description`")
 	}
 	if _, lexical := errors.AsType[*lexer.Error](err); lexical && strings.ContainsAny(rest[:1], "'\"`") {
 		return errorAt(pos, "the quote %s is never closed", rest[:1])
