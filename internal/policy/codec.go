@@ -2,8 +2,6 @@ package policy
 
 import (
 	"bytes"
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -28,16 +26,6 @@ func MarshalReadRestrictions(r model.Restrictions) (json.RawMessage, error) {
 			return nil, fmt.Errorf("the protocol has no action %q", m.Action)
 		}
 	}
-	return marshal(r), nil
-}
-
-// Fingerprint returns a short hash that is the same for the same restrictions.
-func Fingerprint(r model.Restrictions) string {
-	sum := sha256.Sum256(marshal(r))
-	return hex.EncodeToString(sum[:16])
-}
-
-func marshal(r model.Restrictions) []byte {
 	out := []byte{'{'}
 	if len(r.Masks) > 0 {
 		out = append(out, `"`+projectionsMember+`":[`...)
@@ -52,7 +40,7 @@ func marshal(r model.Restrictions) []byte {
 	if r.Filter != nil {
 		out = filter.AppendJSON(append(out, `"`+filterMember+`":`...), r.Filter)
 	}
-	return append(out, '}')
+	return append(out, '}'), nil
 }
 
 // ParseReadRestrictions reads an upstream's ReadRestrictions. Whatever it does not wholly

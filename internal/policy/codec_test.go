@@ -77,24 +77,24 @@ func TestReadRestrictionsThatAreNotUnderstood(t *testing.T) {
 	}
 }
 
-func TestKeyedHashHasAFingerprintAndNoWireForm(t *testing.T) {
+func TestKeyedHashHasNoWireForm(t *testing.T) {
 	keyed := model.Restrictions{Masks: []model.Mask{{FieldID: 1, Action: model.KeyedHash}}}
-	plain := model.Restrictions{Masks: []model.Mask{{FieldID: 1, Action: model.SHA256Global}}}
 	if _, err := policy.MarshalReadRestrictions(keyed); err == nil {
 		t.Error("keyed-hash was written")
 	}
-	if policy.Fingerprint(keyed) == policy.Fingerprint(plain) {
-		t.Error("two masks share a fingerprint")
-	}
 }
 
-func TestCallersWithTheSameValuesShareAFingerprint(t *testing.T) {
+func TestCallersWithTheSameValuesGetTheSameFilter(t *testing.T) {
 	p, table := compile(t, openToAll+"row_filters: {where: a IN :regions}"), facts(nil, flat("1:a"))
-	fingerprint := func(regions ...string) string {
+	written := func(regions ...string) string {
 		caller := &model.Caller{Subject: "user:" + regions[0], Attributes: map[string][]string{"regions": regions}}
-		return policy.Fingerprint(decide(p, caller, model.Read, "w.n.t", table).Restrictions)
+		raw, err := policy.MarshalReadRestrictions(decide(p, caller, model.Read, "w.n.t", table).Restrictions)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return string(raw)
 	}
-	if fingerprint("EU", "UK") != fingerprint("UK", "EU", "UK") || fingerprint("EU", "UK") == fingerprint(`EU","UK`) {
-		t.Error("fingerprints do not follow the set of values")
+	if written("EU", "UK") != written("UK", "EU", "UK") || written("EU", "UK") == written(`EU","UK`) {
+		t.Error("the filters do not follow the set of values")
 	}
 }

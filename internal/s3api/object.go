@@ -117,12 +117,3 @@ func (p *Reply) Send(w http.ResponseWriter) error {
 	_, err := io.CopyN(w, p.object.Content, p.Length)
 	return err
 }
-
-// ServeObject answers a request for an object in one step, and returns the status sent.
-func ServeObject(w http.ResponseWriter, r *http.Request, o Object) (status int, err error) {
-	reply, err := Prepare(r, o)
-	if err != nil {
-		return WriteError(w, r, err), nil
-	}
-	return reply.Status, reply.Send(w)
-}

@@ -104,7 +104,7 @@ func TestAWSClientReads(t *testing.T) {
 		} else if _, got, _ := Parse(r); got != key {
 			WriteError(w, r, NoSuchKey("no <such> key"))
 		} else {
-			_, _ = ServeObject(w, r, digits())
+			_, _ = serve(w, r, digits())
 		}
 	}))
 	defer server.Close()
@@ -159,7 +159,7 @@ func TestRangesAndConditions(t *testing.T) {
 		for i := 0; i < len(c.headers); i += 2 {
 			r.Header.Set(c.headers[i], c.headers[i+1])
 		}
-		status, err := ServeObject(w, r, digits())
+		status, err := serve(w, r, digits())
 		got := struct{ Code string }{w.Body.String()}
 		_ = xml.Unmarshal(w.Body.Bytes(), &got)
 		if err != nil || status != c.status || w.Code != c.status || got.Code != c.body {
@@ -216,4 +216,13 @@ func FuzzRequest(f *testing.F) {
 			t.Errorf("%q gave %+v", byteRange, reply)
 		}
 	})
+}
+
+// serve answers a request for an object, and returns the status sent.
+func serve(w http.ResponseWriter, r *http.Request, o Object) (status int, err error) {
+	reply, err := Prepare(r, o)
+	if err != nil {
+		return WriteError(w, r, err), nil
+	}
+	return reply.Status, reply.Send(w)
 }
