@@ -103,11 +103,11 @@ func (o *Object) encodeLabels() json.RawMessage {
 		sent = *o.Table.Labels
 	}
 	fields := map[int]map[string]string{}
+	for id := range o.Classified.Fields {
+		fields[id] = nil // a key for each field that has marks
+	}
 	for _, field := range sent.Fields {
 		fields[field.FieldID] = field.Labels
-	}
-	for id := range o.Classified.Fields {
-		fields[id] = fields[id] // a key for each field that has marks
 	}
 	reply := model.SpecLabels{Object: mergeLabels(sent.Object, o.Classified.Table)}
 	for _, id := range slices.Sorted(maps.Keys(fields)) {
