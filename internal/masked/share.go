@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/gob"
 	"errors"
+	"math/big"
 	"slices"
 	"strings"
 
@@ -29,8 +30,36 @@ type order struct {
 	Table   model.Resource
 	Data    scan.File
 	Deletes []scan.File
-	// Partition is Data's. It is apart because gob takes no nil in a map.
-	Partition map[int]struct{ Value scan.Value }
+	// Partition is Data's.
+	Partition map[int]boxedValue
+}
+
+// A boxedValue is a scan.Value for gob, which takes no nil in a map and no *big.Int in an interface.
+type boxedValue struct {
+	Plain   scan.Value
+	Decimal *big.Int
+}
+
+func newOrder(r *rewrite, caller *model.Caller, table model.Resource) *order {
+	bare := func(file scan.File) scan.File {
+		file.Stats, file.Partition = scan.Stats{}, nil
+		return file
+	}
+	o := &order{Key: r.key, Caller: caller, Table: table, Data: bare(*r.Data)}
+	for _, file := range r.Deletes {
+		o.Deletes = append(o.Deletes, bare(*file))
+	}
+	if r.Data.Partition != nil {
+		o.Partition = map[int]boxedValue{}
+	}
+	for id, value := range r.Data.Partition {
+		if decimal, ok := value.(*big.Int); ok {
+			o.Partition[id] = boxedValue{Decimal: decimal}
+		} else {
+			o.Partition[id] = boxedValue{Plain: value}
+		}
+	}
+	return o
 }
 
 func inBucket(settings config.MaskedFiles) bool {
@@ -51,22 +80,8 @@ func (v *view) offer(ctx context.Context, r *rewrite) {
 	if !v.shared {
 		return
 	}
-	bare := func(file scan.File) scan.File {
-		file.Stats, file.Partition = scan.Stats{}, nil
-		return file
-	}
-	o := order{Key: r.key, Caller: v.caller, Table: v.resource, Data: bare(*r.Data)}
-	for _, file := range r.Deletes {
-		o.Deletes = append(o.Deletes, bare(*file))
-	}
-	if r.Data.Partition != nil {
-		o.Partition = map[int]struct{ Value scan.Value }{}
-	}
-	for id, value := range r.Data.Partition {
-		o.Partition[id] = struct{ Value scan.Value }{value}
-	}
 	var encoded bytes.Buffer
-	if err := gob.NewEncoder(&encoded).Encode(o); err != nil {
+	if err := gob.NewEncoder(&encoded).Encode(newOrder(r, v.caller, v.resource)); err != nil {
 		v.Logger.Warn("a rewrite cannot be shared", "table", v.resource.String(), "error", err)
 		return
 	}
@@ -122,7 +137,9 @@ func (o *order) task() scan.Task {
 		task.Data.Partition = map[int]scan.Value{}
 	}
 	for id, boxed := range o.Partition {
-		task.Data.Partition[id] = boxed.Value
+		if task.Data.Partition[id] = boxed.Plain; boxed.Decimal != nil {
+			task.Data.Partition[id] = boxed.Decimal
+		}
 	}
 	return task
 }

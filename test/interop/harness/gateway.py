@@ -119,6 +119,11 @@ class Gateway:
         records = (json.loads(line) for file in files for line in file.read_bytes().split(b"\n")[:-1])
         return [record for record in records if all(record.get(key) == value for key, value in fields.items())]
 
+    def metric(self, series: str) -> float:
+        """Returns one series, spelled as /metrics spells it, or 0 if it is not there yet."""
+        lines = requests.get(f"{self.admin_url}/metrics", timeout=60).text.splitlines()
+        return next((float(line.rpartition(" ")[2]) for line in lines if line.startswith(f"{series} ")), 0.0)
+
     def _reloads(self) -> int:
         return self.process.output().count("reloaded")
 
