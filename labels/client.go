@@ -43,11 +43,6 @@ func (r *refusal) Error() string {
 // errUnseen means that an API does not show the object, which is missing or hidden from it.
 var errUnseen = errors.New("it does not show the table")
 
-func isUnseen(err error) bool {
-	r, ok := errors.AsType[*refusal](err)
-	return errors.Is(err, errUnseen) || ok && (r.status == http.StatusNotFound || r.code == "EntityNotFoundException")
-}
-
 func (c apiClient) get(ctx context.Context, path string, into any, members ...string) error {
 	return c.call(ctx, http.MethodGet, path, nil, into, members)
 }

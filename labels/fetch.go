@@ -13,9 +13,9 @@ import (
 
 // Fetch returns an object's tags from its upstream's tag API, or nil if the upstream has
 // no such source. They are cached for the source's lifetime, or until the object gets a
-// new schema or UUID, and the pointer stays the same while they are. A table with no
-// MetadataLocation is taken to be one that is being created, and gets the tags that it
-// will inherit. Any failure is a 503, never an object without tags.
+// new schema or UUID, and the pointer stays the same while they are. A table with neither
+// Metadata nor MetadataLocation is taken to be one that is being created, and gets the tags
+// that it will inherit. Any failure is a 503, never an object without tags.
 func (c *Classifier) Fetch(ctx context.Context, o Object) (*Tags, error) {
 	source := c.sources[o.Upstream]
 	if source == nil || o.Table == nil {

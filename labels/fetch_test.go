@@ -143,7 +143,7 @@ func TestNewTableHasInheritedTags(t *testing.T) {
 		r.wantUnavailable(o)
 
 		o.Table.MetadataLocation = ""
-		equal(t, r.read(o, r.fetch(o)), marked{0: "zone=eu"})
+		r.wantUnavailable(o)
 		o.Table.Metadata, o.Table.UUID = nil, ""
 		equal(t, r.read(o, r.fetch(o)), marked{0: "zone=eu"})
 

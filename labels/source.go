@@ -84,11 +84,7 @@ func (s *tagSource) read(ctx context.Context, o Object) ([]tag, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
-	predicted := o.staged() && o.Table.Metadata == nil
-	tags, err := s.api.read(ctx, o, predicted)
-	if o.staged() && !predicted && isUnseen(err) {
-		tags, err = s.api.read(ctx, o, true)
-	}
+	tags, err := s.api.read(ctx, o, o.staged())
 	if err != nil {
 		return nil, err
 	}
@@ -98,7 +94,8 @@ func (s *tagSource) read(ctx context.Context, o Object) ([]tag, error) {
 	return tags, nil
 }
 
-func (o Object) staged() bool { return o.Table.MetadataLocation == "" }
+// staged is never true of a load reply, even one that lacks its metadata-location.
+func (o Object) staged() bool { return o.Table.MetadataLocation == "" && o.Table.Metadata == nil }
 
 // unavailable tells the client why, but nothing of where the API is.
 func (s *tagSource) unavailable(o Object, cause error) *model.Error {
