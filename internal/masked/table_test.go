@@ -214,6 +214,17 @@ func TestReadOutlastsLaterCommits(t *testing.T) {
 	r.expectRows(1, maskedPeople(1, 5))
 }
 
+func TestReadOutlastsTheFirstMaskedColumn(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	plain := strings.Replace(peopleFields, "ssn", "code", 1)
+	s := w.newSource("t", 2, plain, "")
+	s.commit("append", files(s.data(nil, object{"id": 1, "region": "EU"})))
+	r := load(t, gatewaytest.Start(t, w.config(usualPolicy)), "eu", "t")
+	s.setSchema(plain + `, {"id":4,"name":"ssn","type":"string","required":false}`)
+	r.expectRows(1, []string{`{"code":null,"id":1,"region":"EU"}`})
+}
+
 func TestBuildOutlivesItsRequest(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)

@@ -57,7 +57,8 @@ func (s *Service) view(svc *access.Service, g *access.Grant, lastField int) (*vi
 		caller: g.Caller, shared: s.Redis != nil && inBucket(g.Target.Warehouse.MaskedFiles),
 		source: func(ctx context.Context) (*storage.Files, error) { return svc.Files(ctx, g.Object) },
 	}
-	v.restrictions.Masks = slices.DeleteFunc(slices.Clone(v.restrictions.Masks), func(m model.Mask) bool { return m.FieldID > lastField })
+	masks := append([]model.Mask{}, v.restrictions.Masks...) // never nil, which would give another id than empty
+	v.restrictions.Masks = slices.DeleteFunc(masks, func(m model.Mask) bool { return m.FieldID > lastField })
 	if slices.ContainsFunc(v.restrictions.Masks, func(m model.Mask) bool { return m.Action == model.SHA256QueryLocal }) {
 		salt := hmac.New(sha256.New, v.saltKey)
 		salt.Write([]byte(g.Caller.Subject))
