@@ -111,7 +111,7 @@ func (x *exchange) apply(call *model.Call, changes []change) (*model.Reply, erro
 	}
 	answer, err := x.forwardWith(effect, call, affected...)
 	for _, c := range changes {
-		if c.Creates() && x.forwarded && x.record.Outcome != audit.OutcomeRefused {
+		if x.forwarded && x.record.Outcome != audit.OutcomeRefused {
 			x.access.Unstage(x.ctx, x.caller, x.target, c.resource, &c.Commit)
 		}
 	}

@@ -59,6 +59,7 @@ func (x *exchange) created(answer *model.Reply) (*reply, error) {
 	if err != nil {
 		return nil, err
 	}
+	x.access.Occupy(x.ctx, x.target, upstream.Table.Location)
 	grant, err := x.access.Authorize(x.ctx, x.caller, model.Read, x.route.kind, x.resource)
 	if err == nil && grant.Table.UUID == upstream.Table.UUID {
 		var delivered *reply

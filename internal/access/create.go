@@ -41,7 +41,7 @@ func (s *Service) AuthorizeCreate(ctx context.Context, caller *model.Caller, kin
 	if err := table.SetSchemas([]model.Schema{{JSON: c.Schema}}, 0); err != nil {
 		return grant, model.BadRequest("%v", err)
 	}
-	if grant, err = s.authorizeNew(ctx, caller, target, r, table); err != nil {
+	if grant, err = s.authorizeNew(ctx, caller, target, r, table, nil); err != nil {
 		return grant, err
 	}
 	// Some catalogs answer the create of a name that exists with that table, as if they had made it.
@@ -69,7 +69,8 @@ func alreadyExists(kind model.Kind, r model.Resource, errorType, prefix string) 
 }
 
 // authorizeNew refuses a table that would come into being with its creator restricted.
-func (s *Service) authorizeNew(ctx context.Context, caller *model.Caller, target *Target, r model.Resource, table *model.Table) (*Grant, error) {
+// given are the properties that have been allowed already.
+func (s *Service) authorizeNew(ctx context.Context, caller *model.Caller, target *Target, r model.Resource, table *model.Table, given map[string]string) (*Grant, error) {
 	tags, err := s.inheritedTags(ctx, target, r, table)
 	if err != nil {
 		return nil, err
@@ -82,7 +83,7 @@ func (s *Service) authorizeNew(ctx context.Context, caller *model.Caller, target
 	if err != nil {
 		return grant, err
 	}
-	return grant, s.checkProperties(ctx, grant, r, nil, table.Properties)
+	return grant, s.checkProperties(ctx, grant, r, given, table.Properties)
 }
 
 // Staging classifies the table that a staged create has returned.
@@ -101,13 +102,14 @@ func (s *Service) Staging(ctx context.Context, r model.Resource, result *Result)
 // inheritedTags returns the native tags that a table will have once it exists.
 func (s *Service) inheritedTags(ctx context.Context, target *Target, r model.Resource, table *model.Table) (*labels.Tags, error) {
 	unborn := *table
-	unborn.MetadataLocation = ""
+	unborn.MetadataLocation, unborn.Metadata = "", nil
 	return s.classifier.Fetch(ctx, target.Labelled(r, &unborn))
 }
 
-// A staged table exists only in its creator's memory, so the gateway keeps two notes of it.
-// One holds the latest staged table of a name, for storage access. The other says that a
-// location was given to this caller for this name, and whether the commit has used it.
+// A staged table exists only in its creator's memory, so the gateway keeps three notes of it.
+// One holds the latest staged table of a name, for storage access. One says that a location
+// was given to this caller for this name, by which a repeated commit is known. The third
+// leads from the location alone to the latest such reservation, until a table takes it.
 const (
 	locationReserved = "reserved"
 	locationUsed     = "used"
@@ -117,10 +119,23 @@ func stagedKey(target *Target, caller *model.Caller, r model.Resource, location 
 	return target.scope + "/staged/" + digest(caller.Subject, pathOf(r), canonical(location))
 }
 
+func claimKey(target *Target, location string) string {
+	return target.scope + "/claimed/" + digest(canonical(location))
+}
+
+// stagedByAnother reports whether a staged create other than this caller's of r holds a location.
+// Its folder may be empty yet, but its creator has storage access there.
+func (s *Service) stagedByAnother(ctx context.Context, target *Target, caller *model.Caller, r model.Resource, location string) bool {
+	holder, ok := s.cache.Peek(ctx, claimKey(target, location))
+	return ok && string(holder) != locationUsed && string(holder) != stagedKey(target, caller, r, location)
+}
+
 // Stage remembers a staged create, so that its caller may write its files and commit it.
 func (s *Service) Stage(ctx context.Context, caller *model.Caller, o *Object, upstreamAccess *model.StorageAccess) {
 	s.cache.Put(ctx, stagedKey(o.Target, caller, o.Resource, ""), o.Result.body, stagingLifetime)
-	s.cache.Put(ctx, stagedKey(o.Target, caller, o.Resource, o.Table.Location), []byte(locationReserved), stagingLifetime)
+	reservation := stagedKey(o.Target, caller, o.Resource, o.Table.Location)
+	s.cache.Put(ctx, reservation, []byte(locationReserved), stagingLifetime)
+	s.cache.Put(ctx, claimKey(o.Target, o.Table.Location), []byte(reservation), stagingLifetime)
 	// The upstream cannot be asked again for a table that it does not have.
 	if upstreamAccess != nil {
 		until := upstreamAccess.Expires
@@ -142,15 +157,8 @@ func (s *Service) Staged(ctx context.Context, caller *model.Caller, r model.Reso
 	if err != nil {
 		return grant, err
 	}
-	body, ok := s.cache.Peek(ctx, stagedKey(target, caller, r, ""))
-	if !ok {
-		return grant, model.NoSuch(model.KindTable, r)
-	}
-	result, err := parseResult(model.KindTable, body)
-	if err != nil {
-		return grant, err
-	}
-	if state, _ := s.cache.Peek(ctx, stagedKey(target, caller, r, result.Table.Location)); string(state) != locationReserved {
+	result := s.lastStaged(ctx, target, caller, r)
+	if result == nil || !s.holdsClaim(ctx, target, caller, r, result.Table.Location) {
 		return grant, model.NoSuch(model.KindTable, r)
 	}
 	object, err := s.Staging(ctx, r, result)
@@ -160,13 +168,35 @@ func (s *Service) Staged(ctx context.Context, caller *model.Caller, r model.Reso
 	return s.AuthorizeObject(ctx, caller, model.Create, object)
 }
 
-// Unstage ends the caller's claim on the location of a staged table whose commit may have landed.
+// lastStaged returns the table that the caller last staged under a name, or nil.
+func (s *Service) lastStaged(ctx context.Context, target *Target, caller *model.Caller, r model.Resource) *Result {
+	body, _ := s.cache.Peek(ctx, stagedKey(target, caller, r, ""))
+	result, _ := parseResult(model.KindTable, body) // fails only where there is no note
+	return result
+}
+
+// Occupy ends the claim on a location at which a table may now lie, since the files there
+// are no longer those of whoever staged it.
+func (s *Service) Occupy(ctx context.Context, target *Target, location string) {
+	s.cache.Put(ctx, claimKey(target, location), []byte(locationUsed), stagingLifetime)
+}
+
+// holdsClaim reports whether the caller staged r at location, and nobody has taken that since.
+func (s *Service) holdsClaim(ctx context.Context, target *Target, caller *model.Caller, r model.Resource, location string) bool {
+	holder, _ := s.cache.Peek(ctx, claimKey(target, location))
+	return string(holder) == stagedKey(target, caller, r, location)
+}
+
+// Unstage ends the claims on the locations that a commit which may have landed puts to use.
 func (s *Service) Unstage(ctx context.Context, caller *model.Caller, target *Target, r model.Resource, commit *Commit) {
+	if commit.Creates() { // one that names no location may get the staged one from the catalog
+		if staged := s.lastStaged(ctx, target, caller, r); staged != nil {
+			s.Occupy(ctx, target, staged.Table.Location)
+		}
+	}
 	for _, update := range commit.Updates {
-		if key := stagedKey(target, caller, r, update.Location); update.Location != "" {
-			if _, ok := s.cache.Peek(ctx, key); ok {
-				s.cache.Put(ctx, key, []byte(locationUsed), stagingLifetime)
-			}
+		if update.Location != "" {
+			s.Occupy(ctx, target, update.Location)
 		}
 	}
 }
@@ -188,7 +218,12 @@ func (s *Service) authorizeStagedCommit(ctx context.Context, caller *model.Calle
 	if err != nil {
 		return grant, err
 	}
-	if grant, err = s.authorizeNew(ctx, caller, target, r, table); err != nil {
+	// Engines repeat the properties that the catalog gave the staged table, such as write.data.path.
+	var given map[string]string
+	if staged := s.lastStaged(ctx, target, caller, r); staged != nil && sameLocation(staged.Table.Location, table.Location) {
+		given = staged.Table.Properties
+	}
+	if grant, err = s.authorizeNew(ctx, caller, target, r, table, given); err != nil {
 		return grant, err
 	}
 	var state []byte
@@ -205,7 +240,7 @@ func (s *Service) authorizeStagedCommit(ctx context.Context, caller *model.Calle
 		return grant, alreadyExists(model.KindTable, r, model.TypeCommitFailed, "Requirement failed: ")
 	case !Missing(err):
 		return grant, err
-	case string(state) == locationReserved || table.Location == "":
+	case table.Location == "" || s.holdsClaim(ctx, target, caller, r, table.Location):
 		return grant, nil
 	}
 	return grant, s.checkLocation(ctx, grant, target, r, table.Location)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"maps"
+	"net/http"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -41,7 +43,9 @@ func (s *Service) UpstreamAccess(ctx context.Context, o *Object, asReader bool) 
 		reply, err := o.Target.Catalog.Do(context.WithoutCancel(ctx), &model.Call{
 			Op: model.LoadTable, Namespace: o.Resource.Namespace, Name: o.Resource.Name, Vend: true, AsReader: asReader,
 		})
-		if err != nil {
+		if asReader && model.StatusOf(err) == http.StatusNotFound {
+			return nil, s.unseenByReader(context.WithoutCancel(ctx), o)
+		} else if err != nil {
 			return nil, err
 		}
 		result, err := ReadResult(model.KindTable, reply.Body)
@@ -68,6 +72,15 @@ func (s *Service) UpstreamAccess(ctx context.Context, o *Object, asReader bool) 
 		return nil, err
 	}
 	return fetched.(*model.StorageAccess), nil
+}
+
+// unseenByReader explains a 404 to read_auth. Some catalogs answer so for a table that an
+// identity may not see, and an engine must not take that table for gone.
+func (s *Service) unseenByReader(ctx context.Context, o *Object) error {
+	if _, err := s.fetch(ctx, o.Target, model.KindTable, o.Resource, true); err != nil {
+		return err
+	}
+	return model.BadGateway("upstream %q does not show %s to its read_auth identity", o.Target.Upstream.Name, o.Resource)
 }
 
 // ReadStorageAccess picks the credentials out of an upstream's reply about table.
@@ -98,7 +111,20 @@ func ReadStorageAccess(body []byte, table *model.Table) (*model.StorageAccess, e
 	return access, nil
 }
 
-// Files returns the gateway's own way to a table's files, confined to the table's location
+var unityManagedLocation = regexp.MustCompile(`^(.+/tables/[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})/_iceberg/?$`)
+
+// Folder returns the folder that holds a table's files. That is its location, except that
+// Databricks names the subfolder _iceberg as the location, and keeps the data beside it.
+func (o *Object) Folder() string {
+	if u := o.Target.Upstream; u.Type == "unity" || u.Dialect == "databricks" {
+		if match := unityManagedLocation.FindStringSubmatch(o.Table.Location); match != nil {
+			return match[1]
+		}
+	}
+	return o.Table.Location
+}
+
+// Files returns the gateway's own way to a table's files, confined to the table's folder
 // and to a prefix that the upstream vends around it. Table properties play no part.
 func (s *Service) Files(ctx context.Context, o *Object) (*storage.Files, error) {
 	return s.files(ctx, o, o.Target.Upstream.ReadAuth != nil)
@@ -110,7 +136,7 @@ func (s *Service) WritableFiles(ctx context.Context, o *Object) (*storage.Files,
 }
 
 func (s *Service) files(ctx context.Context, o *Object, asReader bool) (*storage.Files, error) {
-	location := o.Table.Location
+	location := o.Folder()
 	if files, err := s.ownFiles(ctx, o.Target, location); files != nil || err != nil {
 		return files, err
 	}

@@ -65,8 +65,12 @@ const (
 // offerRefresh keeps long jobs alive where the upstream names no way to refresh. It does
 // so only for credentials with an expiry, since Java refuses to refresh any others.
 func offerRefresh(properties map[string]string, address string) {
-	if _, err := strconv.ParseInt(properties["expiration-time"], 10, 64); err == nil && properties[s3SessionToken] != "" && properties[s3Expiry] == "" {
-		properties[s3Expiry] = properties["expiration-time"]
+	if _, err := strconv.ParseInt(properties["expiration-time"], 10, 64); err == nil {
+		for token, expiry := range map[string]string{s3SessionToken: s3Expiry, "gcs.oauth2.token": "gcs.oauth2.token-expires-at"} {
+			if properties[token] != "" && properties[expiry] == "" {
+				properties[expiry] = properties["expiration-time"]
+			}
+		}
 	}
 	if properties[s3SessionToken] != "" && properties[s3Expiry] != "" {
 		properties[s3RefreshURL] = address

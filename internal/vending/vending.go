@@ -179,7 +179,7 @@ func (a Ask) scope(source string) string { return source + ":" + a.mode() + " " 
 
 // prefix is that of a storage-credentials entry. Clients match it against their own
 // paths, so it is spelled as the table's location is.
-func (a Ask) prefix() string { return strings.TrimRight(a.Grant.Table.Location, "/") }
+func (a Ask) prefix() string { return strings.TrimRight(a.Grant.Folder(), "/") }
 
 func (a Ask) refreshURL() string { return a.TableURL + "/credentials" }
 
@@ -202,7 +202,7 @@ func (a Ask) expiry(lifetime time.Duration) time.Time {
 	return expires
 }
 
-// A folder is a table's location on S3.
+// A folder is where a table's files lie on S3.
 type folder struct {
 	bucket string
 	// prefix begins every key in the folder. It ends with a slash, or is empty for a whole bucket.
@@ -210,7 +210,7 @@ type folder struct {
 }
 
 func (a Ask) folder() (_ folder, onS3 bool) {
-	clean, err := storage.Clean(a.Grant.Table.Location)
+	clean, err := storage.Clean(a.Grant.Folder())
 	rest, onS3 := strings.CutPrefix(clean, "s3://")
 	bucket, prefix, _ := strings.Cut(rest+"/", "/")
 	return folder{bucket, prefix}, err == nil && onS3

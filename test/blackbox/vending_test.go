@@ -2,7 +2,10 @@ package blackbox
 
 import (
 	"fmt"
+	"io"
 	"maps"
+	"net/http"
+	"net/http/httptest"
 	"strconv"
 	"strings"
 	"testing"
@@ -10,6 +13,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/bergway/bergway/test/gatewaytest"
 	"github.com/bergway/bergway/test/standin"
 )
 
@@ -287,5 +291,91 @@ func TestAReloadEndsWhatWasIssuedBefore(t *testing.T) {
 				t.Errorf("the keys got %d", status)
 			}
 		})
+	}
+}
+
+func TestAStagedClaimEndsWhenATableTakesTheFolder(t *testing.T) {
+	const path, folder = dbPath + "/tables/new", "s3://lake/wh/db/shared"
+	const atFolder = `"location":"` + folder + `"`
+	for name, take := range map[string]func(*lakeRig) *gatewaytest.Response{
+		"by a plain create": func(l *lakeRig) *gatewaytest.Response {
+			return l.As("creator").Post(dbPath+"/tables", newTable("new", atFolder))
+		},
+		"by a manager's move": func(l *lakeRig) *gatewaytest.Response {
+			return l.As("engineer").Post(tPath, updating(movingTo(folder)))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			lake := vendingLake(t).start(t, nil, false)
+			lake.edit(t, "allow: write", "allow: all")
+			creator := lake.As("creator")
+			creator.Post(dbPath+"/tables", newTable("new", atFolder+`,"stage-create":true`), delegationHeader, "vended-credentials").Expect(200)
+			creator.Get(path+"/credentials").Expect(200, "WRITER")
+			take(lake).Expect(200)
+			creator.Get(path + "/credentials").Expect(403)
+			creator.Post(path+"/sign", toSign("GET", lake.store.URL+"/lake/wh/db/shared/a")).Expect(403)
+		})
+	}
+}
+
+func TestAStagedCommitMayRepeatTheCatalogsOwnProperties(t *testing.T) {
+	lake := vendingLake(t).start(t, nil, false)
+	lake.catalog.On("createTable", func(w http.ResponseWriter, _ *standin.Request, serve func(http.ResponseWriter)) {
+		reply := httptest.NewRecorder()
+		serve(reply)
+		_, _ = io.WriteString(w, strings.Replace(reply.Body.String(), `"placeholder"`, `"write.data.path"`, 1))
+	})
+	creator := lake.As("creator")
+	location := creator.Post(dbPath+"/tables", newTable("new", `"properties":{"placeholder":"s3://lake/chosen"},"stage-create":true`)).
+		Expect(200, "write.data.path").Text("metadata", "location")
+	withDataIn := func(folder string) string {
+		return committingNew(location, `{"action":"set-properties","updates":{"write.data.path":"`+folder+`"}}`)
+	}
+	creator.Post(dbPath+"/tables/new", withDataIn(lake.location)).Expect(403, "steers storage")
+	creator.Post(dbPath+"/tables/new", withDataIn("s3://lake/chosen")).Expect(200)
+}
+
+func TestATableHiddenFromReadAuthIsNotMissing(t *testing.T) {
+	lake := vendingLake(t).start(t, nil, true)
+	gone := standin.Answer(404, `{"error":{"message":"no","type":"NoSuchTableException","code":404}}`)
+	lake.catalog.Intercept(func(w http.ResponseWriter, r *standin.Request, serve func(http.ResponseWriter)) {
+		if r.Header.Get(delegationHeader) != "" { // here only read_auth asks for credentials
+			gone(w, r, serve)
+		} else {
+			serve(w)
+		}
+	})
+	lake.vend("reader").Expect(502, "read_auth")
+	lake.As("reader").Get(tPath+"/credentials").Expect(502, "read_auth")
+	lake.catalog.On("loadTable", gone)
+	lake.vend("reader").Expect(404, "NoSuchTableException")
+}
+
+func TestDatabricksKeepsDataBesideTheLocation(t *testing.T) {
+	const tables = "s3://lake/uc/__unitystorage/catalogs/c/tables/"
+	const own, other = tables + "5d0c7c2e-0000-4000-8000-000000000001", tables + "5d0c7c2e-0000-4000-8000-000000000002"
+	for flavour, beside := range map[standin.Flavour]int{standin.Unity: 200, standin.Plain: 403} {
+		lake := newLake(t, flavour)
+		lake.catalog.SetCredentials(expiring(lake.store.keys("WRITER"), time.Hour), nil)
+		lake.catalog.Commit("db.t", updating(movingTo(own+"/_iceberg")))
+		keys := onlyCredential(t, lake.start(t, nil, false).vend("reader"))
+		for file, want := range map[string]int{own + "/_iceberg/metadata/a": 200, own + "/Xy/a.parquet": beside, other + "/Xy/a.parquet": 403} {
+			if status, body := withVendedKeys(t, keys, "GET", file); status != want {
+				t.Errorf("%s: reading %s got %d %s", flavour, file, status, body)
+			}
+			lake.As("reader").Post(tPath+"/sign", toSign("GET", lake.store.URL+strings.TrimPrefix(file, "s3:/"))).Expect(want)
+		}
+	}
+}
+
+func TestBigLakesTokenCanBeRefreshed(t *testing.T) {
+	lake := &lakeRig{catalog: standin.Start(t, standin.Plain)}
+	lake.catalog.SetStorage("gs://lake/wh", nil)
+	lake.catalog.AddTable("db.t", nil, "id:long")
+	expiry := strconv.FormatInt(nowMillis()+3_600_000, 10)
+	lake.catalog.SetCredentials(map[string]string{"gcs.oauth2.token": "a", "gcs.oauth2.token_expires_at": expiry, "expiration-time": expiry}, nil)
+	got := onlyCredential(t, lake.start(t, nil, false).vend("engineer"))
+	if got["gcs.oauth2.token-expires-at"] != expiry || got["gcs.oauth2.refresh-credentials-endpoint"] != lake.URL+tPath+"/credentials" {
+		t.Errorf("got %v", got)
 	}
 }
