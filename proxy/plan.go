@@ -70,6 +70,10 @@ func (x *exchange) plan(step func(planning.Call) (*planning.Reply, error)) (*rep
 		return noContent(), err
 	}
 	x.delivers(grant)
+	if answer.Failure != nil {
+		e := x.failed(answer.Failure)
+		answer.Members["error"] = map[string]any{"message": e.Message, "type": e.Type, "code": e.Status}
+	}
 	if x.record.SnapshotIDs = nil; answer.SnapshotID != 0 {
 		x.record.SnapshotIDs = []int64{answer.SnapshotID}
 	}

@@ -3,6 +3,7 @@ package proxy
 import (
 	"log/slog"
 	"net/http"
+	"regexp"
 	"slices"
 	"time"
 
@@ -84,7 +85,23 @@ func (x *exchange) failed(err error) *model.Error {
 	}
 	x.server.log.Log(x.ctx, level, "request failed", "request_id", x.record.RequestID, "operation", x.record.Operation,
 		"resource", x.record.Resource, "status", failure.Status, "error", failure.Error())
-	return failure
+	return x.withoutLocations(failure)
+}
+
+// storageLocation takes in the rest of a message, since a location may hold spaces.
+var storageLocation = regexp.MustCompile(`(?s)(\b[a-z][a-z0-9]*:/\S|/\S+\.json\b).*`)
+
+// withoutLocations hides the files that a catalog names when it cannot read a table, from a
+// caller who might have been given that table masked.
+func (x *exchange) withoutLocations(failure *model.Error) *model.Error {
+	unreadable := failure.Outage() || access.Broken(failure) || failure.Status == http.StatusBadRequest && !x.forwarded
+	if x.caller == nil || !unreadable ||
+		!storageLocation.MatchString(failure.Message) || x.access.Unbound(x.ctx, x.caller, x.resource) {
+		return failure
+	}
+	hidden := *failure
+	hidden.Message = storageLocation.ReplaceAllString(failure.Message, "[location]")
+	return &hidden
 }
 
 // failure is the one place where a handler's error becomes a reply.

@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/avro/ocf"
 
 	"github.com/bergway/bergway/test/gatewaytest"
+	"github.com/bergway/bergway/test/standin"
 )
 
 // Every planted value starts with marker, and every raw path holds "raw-".
@@ -168,6 +169,28 @@ func TestNoMarkerLeaves(t *testing.T) {
 	for location, content := range w.objects {
 		if leaksIn(decode(content)) == nil {
 			t.Errorf("nothing was found in %s", location)
+		}
+	}
+}
+
+func TestNoPathLeavesInACatalogsError(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.people("t", 1)
+	g := gatewaytest.Start(t, w.config(strings.Replace(usualPolicy, "allow: [read]", "allow: [write]", 1)))
+	r := load(t, g, "ann", "t")
+	const path = "s3://raw-bucket/t/my raw-folder/1.metadata.json"
+	for _, c := range []struct {
+		upstream, catalog, s3 int
+		kind                  string
+	}{{404, 404, 404, "NotFoundException"}, {400, 400, 400, "BadRequestException"}, {500, 502, 503, "RuntimeIOException"}} {
+		w.upstream.On("loadTable", standin.Answer(c.upstream,
+			fmt.Sprintf(`{"error":{"message":"Failed to read file: %s","type":%q,"code":%d}}`, path, c.kind, c.upstream)))
+		r.expect(r.location, c.s3, "Failed to read file")
+		if c.upstream != 500 { // more of those would open the circuit
+			g.As("ann").Post(route("t"), object{"requirements": []any{}, "updates": []any{}}).Expect(c.catalog).Lacks("raw-")
+			g.As("engineer").Get(route("t")).Expect(c.catalog, path)
+			g.As("ann").Get(route("t")).Expect(c.catalog).Lacks("raw-")
 		}
 	}
 }

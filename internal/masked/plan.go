@@ -2,6 +2,7 @@ package masked
 
 import (
 	"context"
+	"slices"
 
 	"github.com/apache/iceberg-go"
 
@@ -42,8 +43,13 @@ func (t *Table) Hidden(fieldID int) bool { return !t.ver.visible(fieldID) }
 // must say nothing of hidden fields.
 func (t *Table) Plan(ctx context.Context, q scan.Query) ([]scan.Task, error) {
 	v, ver, filter := t.view, t.ver, q.Filter
-	q.Filter = &model.Expr{Op: model.And, Children: []*model.Expr{filter, v.restrictions.Filter}}
+	if v.restrictions.Filter != nil {
+		q.Filter = &model.Expr{Op: model.And, Children: []*model.Expr{onExactBounds(filter, ver.source.Union), v.restrictions.Filter}}
+	}
 	tasks, err := v.reader(ver).Plan(ctx, q)
+	tasks = slices.DeleteFunc(tasks, func(task scan.Task) bool { // partition values prune for every type
+		return !ver.masked.MayMatch(filter, &scan.File{SpecID: task.Data.SpecID, Partition: task.Data.Partition})
+	})
 	if err != nil || len(tasks) == 0 {
 		return nil, err
 	}
@@ -71,4 +77,26 @@ func (t *Table) Plan(ctx context.Context, q scan.Query) ([]scan.Task, error) {
 		}
 	}
 	return masked, nil
+}
+
+// onExactBounds keeps the predicates on columns whose masked bounds are never wider than the
+// source's. Those of text are cut short, and those of floats and bytes may be absent, so
+// there the source's would have the last word.
+func onExactBounds(e *model.Expr, schema *scan.Schema) *model.Expr {
+	if e == nil || e.Op == model.True || e.Op == model.False {
+		return e
+	}
+	if len(e.Children) > 0 {
+		kept := &model.Expr{Op: e.Op}
+		for _, child := range e.Children {
+			kept.Children = append(kept.Children, onExactBounds(child, schema))
+		}
+		return kept
+	}
+	switch schema.Primitive(e.FieldID).(type) {
+	case iceberg.BooleanType, iceberg.Int32Type, iceberg.Int64Type, iceberg.DecimalType, iceberg.DateType, iceberg.TimeType,
+		iceberg.TimestampType, iceberg.TimestampTzType, iceberg.TimestampNsType, iceberg.TimestampTzNsType:
+		return e
+	}
+	return nil
 }

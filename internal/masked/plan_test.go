@@ -91,6 +91,25 @@ func TestPlanTellsNothingOfHiddenRows(t *testing.T) {
 	}
 }
 
+// A masked file's bounds of long texts are cut short, so they cannot undo what the source's chose.
+func TestPlanTellsNothingOfHiddenText(t *testing.T) {
+	t.Parallel()
+	const prefix = "https://example.org/"
+	w := newWorld(t)
+	s := w.newSource("t", 2, peopleFields+`, {"id":4,"name":"page","type":"string","required":false},
+		{"id":5,"name":"shop","type":"string","required":false}`, `{"source-id":5,"field-id":1000,"name":"shop","transform":"identity"}`)
+	visible, hidden, elsewhere := person(1), person(2), person(5)
+	visible["page"], hidden["page"] = prefix+"a", prefix+"m"
+	visible["shop"], hidden["shop"], elsewhere["shop"] = "north", "north", "south"
+	s.commit("append", files(s.data(map[int]any{1000: "north"}, visible, hidden), s.data(map[int]any{1000: "south"}, elsewhere)))
+	eu := gatewaytest.Start(t, w.config(usualPolicy)).As("eu")
+	count := func(filter object) int { return len(planOf(eu.Post(route("t")+"/plan", filter)).Tasks) }
+
+	equal(t, "files of one partition", count(where("eq", "shop", "north")), 1)
+	equal(t, "files read", w.dataRead(), 1)
+	equal(t, "files beyond the hidden value", count(where("gt", "page", prefix+"n")), count(where("gt", "page", prefix+"l")))
+}
+
 func TestPlanForTheUnrestricted(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
@@ -170,6 +189,7 @@ func TestSlowPlanIsPolled(t *testing.T) {
 	w.put(broken.FilePath(), nil)
 	s.commit("append", files(broken))
 	unchecked(t, g, http.MethodGet, submit(), `is missing; the gateway's log names it","type":"InternalServerError"},"status":"failed"`)
+	eventually(t, "the log names the missing file", func() bool { return strings.Contains(g.Logs(), "fetchPlanningResult") })
 }
 
 func TestPlanIsRelayed(t *testing.T) {

@@ -84,6 +84,8 @@ type Reply struct {
 	SnapshotID int64
 	// Vended is set if the upstream's reply had credentials. They have been removed.
 	Vended bool
+	// Failure is why a plan failed, for the member "error".
+	Failure error
 }
 
 // Submit starts a plan, and waits for it until patience runs out. Zero is no limit.

@@ -9,7 +9,6 @@ import (
 
 	"github.com/apache/iceberg-go"
 
-	"github.com/bergway/bergway/internal/model"
 	"github.com/bergway/bergway/internal/scan"
 )
 
@@ -27,7 +26,7 @@ func (t *table) result(ctx context.Context, c Call, tk *ticket, j *job) *Reply {
 		return &Reply{Members: map[string]any{"status": "submitted"}}
 	}
 	if j.err != nil {
-		return failed(model.AsError(j.err))
+		return failed(j.err)
 	}
 	reply := t.page(tk, j.tasks)
 	reply.Members["status"] = "completed"
@@ -43,8 +42,8 @@ func (t *table) result(ctx context.Context, c Call, tk *ticket, j *job) *Reply {
 	return reply
 }
 
-func failed(e *model.Error) *Reply {
-	return &Reply{Members: map[string]any{"status": "failed", "error": map[string]any{"message": e.Message, "type": e.Type, "code": e.Status}}}
+func failed(err error) *Reply {
+	return &Reply{Members: map[string]any{"status": "failed"}, Failure: err}
 }
 
 type fileScanTask struct {
