@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"net/http"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -31,10 +32,12 @@ type Target struct {
 
 	// scope names the catalog in the cache. It does not depend on the warehouse's name, so
 	// replicas that are partway through a change of configuration still invalidate each other.
-	scope    string
-	cache    *cache.Cache
-	traits   atomic.Pointer[knownTraits]
-	uncached bool
+	scope string
+	// foldedScope is the same for every spelling of the catalog's name that a wildcard lets through.
+	foldedScope string
+	cache       *cache.Cache
+	traits      atomic.Pointer[knownTraits]
+	uncached    bool
 }
 
 type knownTraits struct {
@@ -83,6 +86,7 @@ func (s *Service) NewTarget(warehouse *config.Warehouse) (*Target, error) {
 		address = s.config.Server.DataDir
 	}
 	target.scope = digest(warehouse.Upstream, address, warehouse.Catalog, warehouse.Prefix)
+	target.foldedScope = digest(warehouse.Upstream, address, model.Fold(warehouse.Catalog), warehouse.Prefix)
 	for _, route := range warehouse.Routes {
 		if target.Routes[model.Fold(route.Namespace)], err = s.NewTarget(warehouse.Via(route)); err != nil {
 			return nil, err
@@ -107,7 +111,7 @@ func (t *Target) Traits(ctx context.Context) (*model.Traits, error) {
 	if known != nil && time.Now().Before(known.until) {
 		return known.Traits, nil
 	}
-	request := cache.Request{Key: t.scope + "/traits/" + digest(string(rawjson.Of(t.Upstream))), TTL: traitsTTL}
+	request := cache.Request{Key: t.scope + "/traits/" + digest(string(rawjson.Of(t.Upstream)), strconv.FormatBool(t.Warehouse.ReadOnly)), TTL: traitsTTL}
 	traits, err := cache.Get(ctx, t.cache, request,
 		func(ctx context.Context, _ *cache.Value) (cache.Value, error) {
 			traits, err := t.Catalog.Traits(ctx)
@@ -128,11 +132,11 @@ func (t *Target) Traits(ctx context.Context) (*model.Traits, error) {
 
 // Generations are named in folded case, since a catalog that folds has one table for many spellings.
 func (t *Target) objectGeneration(r model.Resource) string {
-	return t.scope + "/object/" + model.Fold(pathOf(r))
+	return t.foldedScope + "/object/" + model.Fold(pathOf(r))
 }
 
 func (t *Target) namespaceGeneration(namespace []string) string {
-	return t.scope + "/namespace/" + model.Fold(strings.Join(namespace, model.LevelSeparator))
+	return t.foldedScope + "/namespace/" + model.Fold(strings.Join(namespace, model.LevelSeparator))
 }
 
 // request names the cached answer to op on r, guarded by one generation.

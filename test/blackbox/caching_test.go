@@ -1,6 +1,7 @@
 package blackbox
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/bergway/bergway/internal/cache/redistest"
@@ -87,4 +88,25 @@ func TestNothingBrokenIsCached(t *testing.T) {
 	}
 	s.Intercept(nil)
 	c.Get(tPath).Expect(200)
+}
+
+func TestAWarehouseTakesCommitsAsSoonAsItIsNoLongerReadOnly(t *testing.T) {
+	s := standin.Start(t, standin.Plain)
+	s.AddTable("db.t", nil, "id:long")
+	g := gatewaytest.Start(t, fmt.Sprintf("upstreams: {u: %s}\nwarehouses: {wh: %s}\n", s.Upstream(), s.Warehouse("u").With("read_only", true))+teamPolicy)
+	g.As("engineer").Get(tPath).Expect(200)
+	g.As("engineer").Post(tPath, setting("k", "v")).Expect(403, "read-only")
+	g.Reload(fmt.Sprintf("upstreams: {u: %s}\nwarehouses: {wh: %s}\n", s.Upstream(), s.Warehouse("u")) + teamPolicy)
+	g.As("engineer").Post(tPath, setting("k", "v")).Expect(200)
+}
+
+func TestAChangeInvalidatesEverySpellingOfAWildcardsCatalog(t *testing.T) {
+	s := standin.Start(t, standin.Plain, standin.WithPrefix("main"))
+	s.AddTable("db.t", nil, "id:long")
+	// This catalog finds the same prefix for a name in any case.
+	s.On("getConfig", standin.Answer(200, `{"defaults":{},"overrides":{"prefix":"main"}}`, "Content-Type", "application/json"))
+	c := gatewaytest.Start(t, fmt.Sprintf("upstreams: {u: %s}\nwarehouses: {'w*': {upstream: u}}\ncache: {ttl: 1h}\n", s.Upstream())+teamPolicy).As("engineer")
+	c.Get(tPath).Expect(200)
+	c.Post("/v1/wH/namespaces/db/tables/t", setting("k", "v")).Expect(200)
+	c.Get(tPath).Expect(200, `"k":"v"`)
 }
