@@ -121,6 +121,9 @@ func (s *Service) predict(ctx context.Context, g *Grant, r model.Resource, befor
 	after.Metadata, after.Properties = nil, map[string]string{}
 	maps.Copy(after.Properties, before.Properties)
 	schemas, current, lastAdded := slices.Clone(before.Schemas), before.SchemaID, -1
+	// A catalog gives an added schema the id of an equal one that it has, and catalogs differ on what
+	// is equal. So of the ids below, only the last one added is sure to mean the same schema there.
+	var added []int
 	for _, update := range commit.Updates {
 		if update.LegacyProperties != nil || update.LegacyRemovals != nil {
 			return nil, model.BadRequest(`an update has "updated" or "removed"; the protocol's names are "updates" and "removals"`)
@@ -140,6 +143,7 @@ func (s *Service) predict(ctx context.Context, g *Grant, r model.Resource, befor
 				return nil, model.BadRequest("add-schema: %v", err)
 			}
 			schemas, lastAdded = addSchema(schemas, schema)
+			added = append(added, lastAdded)
 			if before.Kind == model.KindView {
 				current = lastAdded
 			}
@@ -147,7 +151,17 @@ func (s *Service) predict(ctx context.Context, g *Grant, r model.Resource, befor
 			if current = update.SchemaID; current == -1 {
 				current = lastAdded
 			}
+			if current != lastAdded && slices.Contains(added, current) {
+				if err := s.requireManage(ctx, g, r, "it adds several schemas and makes an earlier one current; use separate commits"); err != nil {
+					return nil, err
+				}
+			}
 		case "remove-schemas":
+			if len(added) > 0 {
+				if err := s.requireManage(ctx, g, r, "it adds a schema and then removes schemas; use separate commits"); err != nil {
+					return nil, err
+				}
+			}
 			schemas = slices.DeleteFunc(schemas, func(s model.Schema) bool { return slices.Contains(update.SchemaIDs, s.ID) })
 		default:
 			if update.plain() {

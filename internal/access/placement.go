@@ -1,6 +1,7 @@
 package access
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/hex"
@@ -150,6 +151,9 @@ func (s *Service) checkLocation(ctx context.Context, g *Grant, target *Target, r
 	}
 	used, err := s.namesNamespace(ctx, r, leaf)
 	if err == nil && !used {
+		used = s.stagedByAnother(ctx, target, g.Caller, r, clean)
+	}
+	if err == nil && !used {
 		used, err = s.inUse(ctx, target, clean)
 	}
 	if err != nil || !used {
@@ -186,7 +190,7 @@ func (s *Service) inUse(ctx context.Context, target *Target, folder string) (boo
 	if files != nil {
 		for _, err := range files.List(ctx, folder) {
 			if err != nil {
-				return false, model.Unavailable("the gateway cannot tell whether the location %q is in use", folder).Because(err)
+				return false, unsure(folder, err)
 			}
 			return true, nil
 		}
@@ -211,12 +215,17 @@ func (s *Service) inUse(ctx context.Context, target *Target, folder string) (boo
 		})
 		return ctx.Err()
 	})
-	if err := group.Wait(); errors.Is(err, errInUse) {
+	if err := cmp.Or(group.Wait(), walkErr); errors.Is(err, errInUse) {
 		return true, nil
 	} else if err != nil {
-		return false, err
+		return false, unsure(folder, err)
 	}
-	return false, walkErr
+	return false, nil
+}
+
+// unsure keeps its cause to the log, since that is about tables which the caller may not see.
+func unsure(folder string, cause error) error {
+	return model.Unavailable("the gateway cannot tell whether the location %q is in use", folder).Because(cause)
 }
 
 func sameLocation(a, b string) bool { return canonical(a) == canonical(b) }

@@ -2,6 +2,7 @@ package blackbox
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"path"
 	"path/filepath"
@@ -94,6 +95,32 @@ func TestAStagedLocationServesOnceAndOnlyItsCreator(t *testing.T) {
 	c.Post(tPath, committingNew(location)).Expect(403, "in use")
 }
 
+func TestAStagedFolderIsInUseBeforeItHoldsAFile(t *testing.T) {
+	g := gatewaytest.Start(t, overLocal+teamPolicy)
+	c := g.As("engineer")
+	home := c.Post("/v1/wh/namespaces", `{"namespace":["db"]}`).Expect(200).Text("properties", "location")
+	staging := newTable("t", at(home+"/shared")+`,"stage-create":true`)
+	c.Post(dbPath+"/tables", staging).Expect(200)
+	c.Post(dbPath+"/tables", newTable("u", at(home+"/shared/"))).Expect(403, "in use")
+	c.Post(dbPath+"/tables", staging).Expect(200) // the job runs again
+	c.Post(tPath, committingNew(home+"/shared")).Expect(200)
+	c.Do("DELETE", tPath+"?purgeRequested=true", nil).Expect(204)
+	c.Post(dbPath+"/tables", newTable("u", at(home+"/shared"))).Expect(200)
+}
+
+func TestAnotherTablesFailureIsNotToldToACreator(t *testing.T) {
+	s, g := teamGateway(t)
+	g.As("admin").Post(dbPath+"/properties", `{"updates":{"location":"s3://bucket/db"}}`).Expect(200)
+	s.On("loadTable", func(w http.ResponseWriter, r *standin.Request, serve func(http.ResponseWriter)) {
+		if strings.HasSuffix(r.Path, "/tables/t") {
+			standin.Answer(404, `{"error":{"message":"no file at s3://bucket/hidden/m.json","type":"NotFoundException","code":404}}`)(w, r, serve)
+			return
+		}
+		serve(w)
+	})
+	g.As("engineer").Post(dbPath+"/tables", newTable("new", at("s3://bucket/db/new"))).Expect(503, "cannot tell").Lacks("hidden")
+}
+
 func TestPropertiesThatSteerStorageNeedManage(t *testing.T) {
 	s, g := teamGateway(t)
 	elsewhere := standin.Start(t, standin.Plain)
@@ -162,10 +189,15 @@ func TestSheddingAClassificationNeedsManage(t *testing.T) {
 	// A renamed column keeps its label for as long as a schema holds the old name.
 	renameColumn := `{"action":"add-schema","schema":` + strings.Replace(twoColumns, "ssn", "plain", 1) + `},{"action":"set-current-schema","schema-id":-1}`
 	forgetOldName := `{"action":"remove-schemas","schema-ids":[0]}`
-	c.Post(tPath, updating(renameColumn+","+forgetOldName)).Expect(403, "manage", "pii.ssn")
+	c.Post(tPath, updating(renameColumn+","+forgetOldName)).Expect(403, "manage")
 	c.Post(tPath, updating(renameColumn)).Expect(200)
 	g.As("trusted").Get(tPath).Expect(200, "show-last-4")
 	c.Post(tPath, updating(forgetOldName)).Expect(403, "manage", "pii.ssn")
+	// The catalog takes a copy of schema 0 for schema 0 itself, so the copy would not outlive it.
+	addCopy := `{"action":"add-schema","schema":` + twoColumns + `}`
+	c.Post(tPath, updating(addCopy+","+forgetOldName)).Expect(403, "manage")
+	addOther := `{"action":"add-schema","schema":` + strings.Replace(twoColumns, "ssn", "other", 1) + `}`
+	c.Post(tPath, updating(addCopy+","+addOther+`,{"action":"set-current-schema","schema-id":2}`)).Expect(403, "manage")
 
 	g.As("admin").Post(tPath, removeLabel).Expect(200)
 	g.As("trusted").Get(tPath).Expect(200).Lacks("show-last-4")
@@ -181,6 +213,15 @@ func TestATableWhoseMetadataIsGoneCanBeDropped(t *testing.T) {
 	}
 	c.Get(tPath).Expect(404, "NotFoundException", file)
 	g.As("analyst").Get(tPath).Expect(404, "NotFoundException").Lacks(file)
+	g.As("analyst").Get(tPath+"/credentials").Expect(404, "NotFoundException").Lacks(file)
 	c.Do("DELETE", tPath, nil).Expect(204)
 	c.Get(tPath).Expect(404, "NoSuchTableException")
+}
+
+func TestAnOutageTellsNoPathToARestrictedCaller(t *testing.T) {
+	s, g := teamGateway(t)
+	const file = "s3://bucket/db/t/metadata/1.metadata.json"
+	s.On("loadTable", standin.Answer(500, `{"error":{"message":"Failed to read `+file+`","type":"RuntimeIOException","code":500}}`))
+	g.As("engineer").Get(tPath).Expect(502, file)
+	g.As("analyst").Get(tPath).Expect(502, "Failed to read").Lacks("bucket")
 }
