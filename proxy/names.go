@@ -87,6 +87,33 @@ func checkRefNames(target *access.Target, r model.Resource) error {
 	return nil
 }
 
+// checkDottedLevels makes sure that a level with a dot is a namespace of that very name. A catalog
+// that stores namespaces joined by dots takes `a.b` for a.b, which has other rules.
+func (x *exchange) checkDottedLevels(target *access.Target, r model.Resource) error {
+	levels := r.Namespace
+	if x.route != nil && x.route.op == model.CreateNamespace {
+		levels = levels[:len(levels)-1]
+	}
+	for depth, level := range levels {
+		if target.IsLocal() || !strings.Contains(level, ".") {
+			continue
+		}
+		names, err := x.access.NamesIn(x.ctx, target, model.ListNamespaces, model.Resource{Warehouse: r.Warehouse, Namespace: levels[:depth]})
+		switch {
+		case err != nil && !access.Missing(err) && !access.LacksFeature(err):
+			return err
+		case slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, level) }):
+		case x.route == nil:
+			return model.NoSuch(model.KindTable, r)
+		case x.route.kind != "" && r.Name != "":
+			return model.NoSuch(x.route.kind, r)
+		default:
+			return model.Errorf(http.StatusNotFound, model.TypeNoSuchNamespace, "Namespace does not exist: %s", strings.Join(levels, "."))
+		}
+	}
+	return nil
+}
+
 // An identifier names a table or a view in a body.
 type identifier struct {
 	Namespace []string `json:"namespace"`
@@ -121,7 +148,10 @@ func (x *exchange) named(id identifier) (model.Resource, error) {
 	if !target.SameCatalog(x.target) {
 		return r, model.Unsupported("%s is in another catalog than the request's first name, and one change cannot span two", r)
 	}
-	return r, checkRefNames(x.target, r)
+	if err := checkRefNames(x.target, r); err != nil {
+		return r, err
+	}
+	return r, x.checkDottedLevels(x.target, r)
 }
 
 // agrees reports whether a body's identifier names the path's resource. ClickHouse writes

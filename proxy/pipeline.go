@@ -197,6 +197,9 @@ func (x *exchange) aim(r model.Resource) (err error) {
 	if x.traits, err = x.target.Traits(x.ctx); err != nil {
 		return err
 	}
+	if err := x.checkDottedLevels(x.target, r); err != nil {
+		return err
+	}
 	switch {
 	case x.route.worksIn(x.target, x.traits):
 		return nil

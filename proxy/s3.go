@@ -113,6 +113,9 @@ func (x *exchange) authorizeRead(table model.Resource) (*access.Grant, error) {
 	}
 	grant, err := x.decided(x.access.Authorize(x.ctx, x.caller, model.Read, model.KindTable, table))
 	if err == nil {
+		err = x.checkDottedLevels(target, table)
+	}
+	if err == nil {
 		x.record.Exposed, x.record.Delivery = grant.Decision.Exposed, string(grant.Decision.Delivery)
 	}
 	return grant, err

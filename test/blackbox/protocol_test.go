@@ -190,6 +190,29 @@ func TestNestedNamespacesAreEncodedOnce(t *testing.T) {
 	}
 }
 
+// Iceberg's JDBC catalog stores a namespace with its levels joined by dots, and so finds a.b under either name.
+func TestADottedLevelIsNoOtherNameForANestedNamespace(t *testing.T) {
+	s, g := teamGateway(t)
+	s.AddTable("a.b.t", nil, "id:long")
+	c := g.As("engineer")
+	table := c.Get("/v1/wh/namespaces/a%1Fb/tables/t").Expect(200)
+	s.On("loadTable", standin.Answer(200, string(table.Body), "Content-Type", "application/json"))
+	s.ResetRequests()
+	c.Get("/v1/wh/namespaces/a.b/tables/t").Expect(404, "NoSuchTableException")
+	c.Get("/v1/wh/namespaces/a.b/tables").Expect(404, "NoSuchNamespaceException")
+	c.Do("DELETE", "/v1/wh/namespaces/a.b/tables/t", nil).Expect(404, "NoSuchTableException")
+	c.Post("/v1/wh/tables/rename", renaming("a.b", "t", "db", "u")).Expect(404)
+	c.Post("/v1/wh/tables/rename", renaming("db", "t", "a.b", "u")).Expect(404)
+	if n := changesAt(s); n != 0 {
+		t.Errorf("%d changes were forwarded", n)
+	}
+
+	s.Intercept(nil)
+	c.Post("/v1/wh/namespaces", `{"namespace":["x.y"]}`).Expect(200)
+	c.Post("/v1/wh/namespaces/x.y/tables", newTable("t", "")).Expect(200)
+	c.Get("/v1/wh/namespaces/x.y/tables/t").Expect(200)
+}
+
 func TestSparksProbesEndInNoSuchTable(t *testing.T) {
 	s := standin.Start(t, standin.Plain)
 	s.AddTable("db.t", nil, "id:long")
