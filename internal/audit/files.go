@@ -138,28 +138,6 @@ func lockReplica(dir, replica string) (*os.File, error) {
 	return file, nil
 }
 
-// writeDurably replaces the file at path, whole or not at all.
-func writeDurably(path string, content []byte) error {
-	dir := filepath.Dir(path)
-	if err := os.MkdirAll(dir, dirMode); err != nil {
-		return err
-	}
-	temporary := filepath.Join(dir, "."+rand.Text()+".tmp")
-	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, fileMode)
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(content)
-	if err = cmp.Or(err, file.Sync(), file.Close()); err == nil {
-		err = os.Rename(temporary, path)
-	}
-	if err != nil {
-		_ = os.Remove(temporary)
-		return err
-	}
-	return syncDir(dir)
-}
-
 // eachLine passes each whole line of a file to visit, with its newline, until
 // visit returns false. It returns the length of what follows the last newline.
 func eachLine(path string, visit func(text []byte) bool) (torn int, err error) {

@@ -15,6 +15,3 @@ func tryLock(file *os.File) error {
 	}
 	return err
 }
-
-// syncDir does nothing, since Windows cannot sync a directory opened for reading.
-func syncDir(string) error { return nil }

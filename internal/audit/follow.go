@@ -12,6 +12,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/bergway/bergway/internal/durable"
 )
 
 const (
@@ -37,7 +39,8 @@ type cursor struct {
 }
 
 type place struct {
-	// FirstSeq identifies the file.
+	// FirstSeq orders the files, and File tells this one from another that has taken its place.
+	File     string `json:"file"`
 	FirstSeq uint64 `json:"first_seq"`
 	Offset   int64  `json:"offset"`
 }
@@ -87,7 +90,7 @@ func (f *Follower) Save() error {
 	if err != nil {
 		return err
 	}
-	return writeDurably(filepath.Join(f.dir, sinksDir, f.name+cursorSuffix), text)
+	return durable.WriteFile(filepath.Join(f.dir, sinksDir, f.name+cursorSuffix), text, fileMode)
 }
 
 // Next returns the whole lines that follow, in each chain's order, until they are maxLines
@@ -99,6 +102,10 @@ func (f *Follower) Next(maxLines, maxBytes int) (lines [][]byte, err error) {
 	}
 	full := func() bool { return len(lines) >= maxLines || maxBytes <= 0 }
 	for _, replica := range slices.Sorted(maps.Keys(chains)) {
+		// A power cut can take a file that was delivered but not yet synced. The next one has its numbers.
+		if at := f.cursor.Chains[replica]; !slices.ContainsFunc(chains[replica], func(file File) bool { return file.Name == at.File }) {
+			f.cursor.Chains[replica] = place{FirstSeq: at.FirstSeq}
+		}
 		// The listing came first, so a file that it shows a successor of was finished before it is read.
 		for _, file := range chains[replica] {
 			at := f.cursor.Chains[replica]
@@ -109,7 +116,7 @@ func (f *Follower) Next(maxLines, maxBytes int) (lines [][]byte, err error) {
 			}
 			err := linesFrom(filepath.Join(f.dir, file.Name), at.Offset, func(line []byte) bool {
 				lines, maxBytes = append(lines, line[:len(line)-1]), maxBytes-len(line)
-				at.Offset += int64(len(line))
+				at.File, at.Offset = file.Name, at.Offset+int64(len(line))
 				f.cursor.Chains[replica] = at
 				return !full()
 			})

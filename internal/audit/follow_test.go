@@ -3,6 +3,8 @@ package audit
 import (
 	"bytes"
 	"errors"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 )
@@ -37,6 +39,31 @@ func TestRetentionWaitsForAFollower(t *testing.T) {
 		lines, err := follower.Next(1, 1<<20)
 		if err = errors.Join(err, follower.Save()); err != nil || len(lines) != 1 || !bytes.Contains(lines[0], []byte(`"request_id":"`+id+`"`)) {
 			t.Fatalf("got %q, %v", lines, err)
+		}
+	}
+}
+
+func TestAFollowerReadsAFileThatReplacesALostOne(t *testing.T) {
+	dir := t.TempDir()
+	follower, err := Follow(dir, "siem")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = follower.Close() }()
+	for _, id := range []string{"a", "b"} {
+		log, err := Open(Options{Dir: dir, Key: bytes.Repeat([]byte("k"), 32)})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if err := errors.Join(log.Write(&Record{RequestID: id}), log.Close()); err != nil {
+			t.Fatal(err)
+		}
+		if lines, err := follower.Next(10, 1<<20); err != nil || len(lines) != 1 || !bytes.Contains(lines[0], []byte(`"request_id":"`+id+`"`)) {
+			t.Fatalf("for the record %s, got %q, %v", id, lines, err)
+		}
+		chains, _ := Files(dir)
+		if err := os.Truncate(filepath.Join(dir, chains[log.Replica()][0].Name), 0); err != nil { // as a power cut may
+			t.Fatal(err)
 		}
 	}
 }

@@ -18,6 +18,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/bergway/bergway/internal/durable"
 )
 
 const (
@@ -170,7 +172,7 @@ func (l *Log) ArchivePolicy(hash string, text []byte) error {
 	if _, err := os.Stat(path); err == nil {
 		return nil
 	}
-	if err := writeDurably(path, text); err != nil {
+	if err := durable.WriteFile(path, text, fileMode); err != nil {
 		return fmt.Errorf("archiving the policy: %w", err)
 	}
 	return nil

@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"github.com/bergway/bergway/internal/durable"
 )
 
 const (
@@ -73,7 +75,7 @@ func writeMark(dir, replica string, last link, s *signer) error {
 	if err != nil {
 		return err
 	}
-	return writeDurably(markPath(dir, replica), append(text, '\n'))
+	return durable.WriteFile(markPath(dir, replica), append(text, '\n'), fileMode)
 }
 
 func (l *Log) enforceRetention() {

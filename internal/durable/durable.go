@@ -2,31 +2,50 @@
 package durable
 
 import (
+	"cmp"
+	"crypto/rand"
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
+	"syscall"
 )
 
-// WriteFile replaces the file at path, which only its owner may then read. It makes the folder if need be.
-func WriteFile(path string, content []byte) error {
+// WriteFile replaces the file at path. If need be it makes the folder, open to those who may read the file.
+func WriteFile(path string, content []byte, mode fs.FileMode) error {
 	dir := filepath.Dir(path)
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	if err := os.MkdirAll(dir, mode|mode&0o444>>2); err != nil {
 		return err
 	}
-	file, err := os.CreateTemp(dir, ".partial-*")
+	temporary := filepath.Join(dir, "."+rand.Text()+".tmp")
+	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return err
 	}
 	_, err = file.Write(content)
-	if err = errors.Join(err, file.Sync(), file.Close()); err == nil {
-		err = os.Rename(file.Name(), path)
+	if err = cmp.Or(err, file.Sync(), file.Close()); err == nil {
+		err = os.Rename(temporary, path)
 	}
 	if err != nil {
-		return errors.Join(err, os.Remove(file.Name()))
+		_ = os.Remove(temporary)
+		return err
 	}
-	if folder, err := os.Open(dir); err == nil {
-		_ = folder.Sync() // Windows cannot sync a folder
-		_ = folder.Close()
+	return SyncDir(dir)
+}
+
+// SyncDir makes the names in dir durable, where the file system can.
+func SyncDir(dir string) error {
+	if runtime.GOOS == "windows" {
+		return nil
 	}
-	return nil
+	file, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	err = cmp.Or(file.Sync(), file.Close())
+	if errors.Is(err, syscall.EINVAL) || errors.Is(err, errors.ErrUnsupported) {
+		return nil
+	}
+	return err
 }

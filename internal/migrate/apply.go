@@ -59,12 +59,10 @@ func (m *Migration) Apply(ctx context.Context, trail Trail, force bool) (*Plan, 
 		return plan, err
 	}
 	move := moves.Move{
-		State: moves.Copying, Warehouse: m.namespace.Warehouse, Namespace: m.route.Namespace, To: plan.To,
+		State: moves.Copying, Warehouse: m.namespace.Warehouse, Namespace: m.route.Namespace, From: plan.From, To: plan.To,
 		LabelFile: m.labelFile, Registered: map[string][]string{},
 	}
-	if earlier := m.book.Find(move.Warehouse, move.Namespace); earlier != nil {
-		maps.Copy(move.Registered, earlier.Registered)
-	}
+	maps.Copy(move.Registered, m.registrations())
 	err = trail.record("migrate", m.namespace, func() error {
 		if err := m.book.Save(ctx, move); err != nil {
 			return err
@@ -234,35 +232,36 @@ func (m *Migration) saveLabels(source *state) ([]moves.Classified, error) {
 			classified = append(classified, kept)
 		}
 	}
-	return classified, durable.WriteFile(m.labelFile, content.Bytes())
+	return classified, durable.WriteFile(m.labelFile, content.Bytes(), 0o600)
 }
 
 // End takes a move off the record. Without finish it aborts: the source takes writes again,
-// and what was registered at the destination stays there. With finish, the route must be live,
-// and its classifications are no longer held to what they were.
+// and what was registered at the destination stays there, out of reach. With finish, the route
+// must be live or the move aborted, and the destination is no longer held to anything.
 func End(ctx context.Context, service *access.Service, book *moves.Book, trail Trail, namespace model.Resource, finish bool) error {
 	if err := book.Refresh(ctx); err != nil {
 		return err
 	}
 	move := book.Find(namespace.Warehouse, namespace.Namespace[0])
-	if move == nil || move.State == moves.Ended {
+	acceptsCopy := finish && move != nil && move.State == moves.Aborted
+	if !move.UnderWay() && !acceptsCopy {
 		return fmt.Errorf("%s is not being moved", namespace)
 	}
 	target, err := service.Target(namespace)
 	if err != nil {
 		return err
 	}
-	operation := "abortMigration"
+	operation, state := "abortMigration", moves.Aborted
 	switch routed := moves.DestinationOf(target.Warehouse) == move.To; {
-	case finish && (!routed || move.State != moves.Copied):
+	case finish && !acceptsCopy && (!routed || move.State != moves.Copied):
 		return fmt.Errorf("%s is not copied and routed to the upstream %s yet", namespace, move.To.Upstream)
 	case finish:
-		operation = "finishMigration"
+		operation, state = "finishMigration", moves.Ended
 	case routed:
-		return fmt.Errorf("%s is routed to the upstream %s, where it may have taken writes. To go back, move it back; "+
+		return fmt.Errorf("%s is routed to the upstream %s, where it may have taken writes. To go back, give --finish and move it back; "+
 			"or, to give those writes up, remove the route and then abort", namespace, move.To.Upstream)
 	}
 	ended := *move
-	ended.State, ended.Classified = moves.Ended, nil
+	ended.State, ended.Classified = state, nil
 	return trail.record(operation, namespace, func() error { return book.Save(ctx, ended) })
 }

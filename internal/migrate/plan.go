@@ -2,9 +2,15 @@ package migrate
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
+	"maps"
+	"os"
 	"slices"
 	"strings"
+
+	"gopkg.in/yaml.v3"
 
 	"github.com/bergway/bergway/config"
 	"github.com/bergway/bergway/internal/access"
@@ -152,14 +158,47 @@ func (m *Migration) plan(ctx context.Context, source *state) (*Plan, error) {
 	if err := m.service.Config().CheckRoute(m.source.Warehouse, m.route); err != nil {
 		p.forbid("route", m.namespace, "%v", err)
 	}
-	if other := m.book.Find(m.namespace.Warehouse, m.route.Namespace); other != nil && other.State != moves.Ended &&
-		other.To != p.To && other.To != p.From {
-		p.forbid("route", m.namespace, "a move to the upstream %s is under way; end it with --abort first", other.To.Upstream)
+	if other, err := m.service.Target(model.Resource{Warehouse: m.route.Catalog}); err == nil &&
+		other.Warehouse.FromWildcard && other.SameCatalog(m.destination) {
+		p.forbid("route", m.namespace, "a wildcard serves that catalog as the warehouse %q, which would show the copies "+
+			"without their labels until the route is live", m.route.Catalog)
+	}
+	// A new record would take the place of one that still guards a route.
+	if other := m.book.Find(m.namespace.Warehouse, m.route.Namespace); other.UnderWay() && other.To != p.To {
+		p.forbid("route", m.namespace, "a move to %s is under way; end it with --finish or --abort first", other.To)
+	}
+	if err := m.checkLabelFile(); err != nil {
+		p.forbid("label-file", m.namespace, "%s would be replaced, but %v; name another file with --labels", m.labelFile, err)
 	}
 	if err := m.planCase(ctx, p, source, from, to); err != nil {
 		return nil, err
 	}
 	return p, m.planTaken(ctx, p, source)
+}
+
+// checkLabelFile says why replacing the label file would lose something.
+func (m *Migration) checkLabelFile() error {
+	content, err := os.ReadFile(m.labelFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	var file struct {
+		Version int
+		Tables  map[string]any
+		Others  map[string]any `yaml:",inline"`
+	}
+	if yaml.Unmarshal(content, &file) != nil || len(file.Others) > 0 {
+		return errors.New("it is not a label file")
+	}
+	for _, name := range slices.Sorted(maps.Keys(file.Tables)) {
+		if levels, err := model.ParseName(name); err != nil || len(levels) < 3 ||
+			recordKey(model.Resource{Warehouse: levels[0], Namespace: levels[1:2]}) != recordKey(m.namespace) {
+			return fmt.Errorf("it holds the labels of %s", name)
+		}
+	}
+	return nil
 }
 
 func (m *Migration) planObject(p *Plan, o *access.Object, from, to *model.Traits) {
@@ -289,8 +328,17 @@ func (m *Migration) readDestination(ctx context.Context) ([]registration, error)
 
 // registered reports whether a move made this entry, and nobody has committed to it since.
 func (m *Migration) registered(r registration) bool {
+	return slices.Contains(m.registrations()[recordKey(r.resource)], r.location)
+}
+
+// registrations returns what is on record for this destination. What a move registered
+// elsewhere does not count: on the way back, the same files are the old source's own entries.
+func (m *Migration) registrations() map[string][]string {
 	move := m.book.Find(m.namespace.Warehouse, m.route.Namespace)
-	return move != nil && slices.Contains(move.Registered[recordKey(r.resource)], r.location)
+	if move == nil || move.To != moves.DestinationOf(m.destination.Warehouse) {
+		return nil
+	}
+	return move.Registered
 }
 
 // recordKey is folded because the destination may spell names its own way.

@@ -45,7 +45,7 @@ func (p *Plan) WriteText(w io.Writer) error {
 	if p.Applied {
 		verb = "Registered"
 	}
-	line("%s %s, now at %s, at %s", verb, p.Namespace, describe(p.From), describe(p.To))
+	line("%s %s, now at %s, at %s", verb, p.Namespace, p.From, p.To)
 	line("  namespaces: %d, tables: %d, views: %d", len(p.Namespaces), len(p.Tables), len(p.Views))
 	if !p.Applied {
 		for _, name := range p.Tables {
@@ -79,11 +79,4 @@ func (p *Plan) WriteText(w io.Writer) error {
 	}
 	_, err := io.WriteString(w, page.String())
 	return err
-}
-
-func describe(d moves.Destination) string {
-	if d.Catalog == "" {
-		return d.Upstream
-	}
-	return d.Upstream + " (" + d.Catalog + ")"
 }

@@ -175,7 +175,7 @@ func parseFileName(name string) (id string, revision int64, ok bool) {
 func (b *Book) store(move *Move) error {
 	b.adopt(move)
 	id := idOf(move.Warehouse, move.Namespace)
-	if err := durable.WriteFile(filepath.Join(b.dir, fmt.Sprintf("%s.%d.json", id, move.Revision)), rawjson.Of(move)); err != nil {
+	if err := durable.WriteFile(filepath.Join(b.dir, fmt.Sprintf("%s.%d.json", id, move.Revision)), rawjson.Of(move), 0o600); err != nil {
 		return err
 	}
 	entries, err := os.ReadDir(b.dir)

@@ -4,6 +4,7 @@
 package moves
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,11 +23,14 @@ const formatVersion = 1
 // A State is how far a move has come.
 type State string
 
-// The states of a move. In the first two, only the destination takes writes.
+// The states of a move.
 const (
+	// Copying lets neither catalog take writes, and Copied only the destination.
 	Copying State = "copying"
 	Copied  State = "copied"
-	// Ended is a move that was aborted or finished. It stays on record to outrank older copies.
+	// Aborted keeps the gateway from the destination, whose copy falls behind the source.
+	Aborted State = "aborted"
+	// Ended binds nothing. It stays on record to outrank older copies.
 	Ended State = "ended"
 )
 
@@ -38,11 +42,12 @@ type Move struct {
 	State     State       `json:"state"`
 	Warehouse string      `json:"warehouse"`
 	Namespace string      `json:"namespace"`
+	From      Destination `json:"from"`
 	To        Destination `json:"to"`
 	// LabelFile is where the tables' labels were saved.
 	LabelFile string `json:"label_file,omitempty"`
 	// Registered lists, for each table or view, every metadata file that a move may have
-	// registered at the destination. Only an entry that points at one of them may be replaced.
+	// registered at To. Only an entry that points at one of them may be replaced.
 	Registered map[string][]string `json:"registered,omitempty"`
 	// Classified holds the tables and views that had a classification when they were copied.
 	Classified []Classified `json:"classified,omitempty"`
@@ -53,6 +58,13 @@ type Destination struct {
 	Upstream string `json:"upstream"`
 	Catalog  string `json:"catalog,omitempty"`
 	Prefix   string `json:"prefix,omitempty"`
+}
+
+func (d Destination) String() string {
+	if name := cmp.Or(d.Catalog, d.Prefix); name != "" {
+		return d.Upstream + " (" + name + ")"
+	}
+	return d.Upstream
 }
 
 // DestinationOf returns the catalog that a warehouse leads to.
@@ -93,6 +105,9 @@ func (m *Move) Resource() model.Resource {
 	return model.Resource{Warehouse: m.Warehouse, Namespace: []string{m.Namespace}}
 }
 
+// UnderWay reports whether there is a move that has been neither aborted nor finished.
+func (m *Move) UnderWay() bool { return m != nil && (m.State == Copying || m.State == Copied) }
+
 // Admit refuses a change to resources in target if their namespace is moving, or has moved
 // somewhere else. It asks Redis each time, so it sees every move that was begun before.
 func (b *Book) Admit(ctx context.Context, target *access.Target, resources []model.Resource) error {
@@ -100,8 +115,10 @@ func (b *Book) Admit(ctx context.Context, target *access.Target, resources []mod
 		return model.Unavailable("the gateway cannot tell whether this namespace is moving").Because(err)
 	}
 	for _, r := range resources {
-		move := b.Find(r.Warehouse, r.Namespace[0])
-		if move != nil && move.State != Ended && (move.State == Copying || move.To != DestinationOf(target.Warehouse)) {
+		switch move, here := b.Find(r.Warehouse, r.Namespace[0]), DestinationOf(target.Warehouse); {
+		case move != nil && move.State == Aborted && move.To == here:
+			return model.Unavailable("the move of %s was aborted, and this replica still has its route. Nothing was changed", move.Resource())
+		case move.UnderWay() && (move.State == Copying || move.To != here):
 			return model.Unavailable("%s is moving to another catalog, and takes no writes until its new route is live "+
 				"or the move is aborted. Nothing was changed", move.Resource())
 		}
@@ -110,7 +127,7 @@ func (b *Book) Admit(ctx context.Context, target *access.Target, resources []mod
 }
 
 // CheckRoutes refuses a configuration that routes a namespace to where it has not arrived
-// yet, or under which a moved table would have fewer classifications than it had.
+// or was given up, or under which a moved table would have fewer classifications than it had.
 func (b *Book) CheckRoutes(ctx context.Context, cfg *config.Config) error {
 	if err := b.Sync(ctx); err != nil {
 		return err
@@ -127,8 +144,15 @@ func (b *Book) CheckRoutes(ctx context.Context, cfg *config.Config) error {
 				warehouse, at = warehouse.Via(route), route.At
 			}
 		}
-		switch {
-		case DestinationOf(warehouse) != move.To:
+		switch here := DestinationOf(warehouse); {
+		case here != move.To && here != move.From && move.UnderWay():
+			// It may be the destination under another name, which the checks below would pass over.
+			problems = append(problems, at.Problemf("%s is being moved from %s to %s, and cannot be served by %s before "+
+				"`bergway migrate` is given --finish or --abort", move.Resource(), move.From, move.To, here))
+		case here != move.To:
+		case move.State == Aborted:
+			problems = append(problems, at.Problemf("the move of %s to %s was aborted, so the copy there lacks its labels and later commits. "+
+				"Run `bergway migrate --apply` again, or --finish to accept that copy", move.Resource(), move.To))
 		case move.State == Copying:
 			problems = append(problems, at.Problemf("%s has not been copied whole to %s yet; run `bergway migrate --apply` "+
 				"again before it is routed there", move.Resource(), move.To.Upstream))
