@@ -57,7 +57,7 @@ type Server struct {
 
 // New starts a server. It calls no upstream and does not wait for Redis.
 func New(ctx context.Context, cfg *config.Config, options Options) (_ *Server, err error) {
-	s := &Server{options: options, log: options.Logger, router: newRouter(), throttle: auth.NewThrottle(), gate: admission.NewGate()}
+	s := &Server{options: options, log: options.Logger, router: newRouter(), throttle: auth.NewThrottle()}
 	if s.log == nil {
 		s.log = slog.New(slog.DiscardHandler)
 	}
@@ -76,6 +76,7 @@ func New(ctx context.Context, cfg *config.Config, options Options) (_ *Server, e
 	if s.cache, err = access.OpenCache(cfg.Cache, ring, s.log, s.telemetry.ObserveCache); err != nil {
 		return nil, err
 	}
+	s.gate = admission.NewGate(s.cache.Clear)
 	s.auditDir = cfg.Audit.Dir
 	auditKeys := ring.Keys(audit.KeyPurpose)
 	s.audit, err = audit.Open(audit.Options{

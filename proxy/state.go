@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 
 	"github.com/bergway/bergway/config"
 	"github.com/bergway/bergway/internal/access"
 	"github.com/bergway/bergway/internal/auth"
 	"github.com/bergway/bergway/internal/keys"
+	"github.com/bergway/bergway/internal/moves"
 	"github.com/bergway/bergway/internal/s3api"
 	"github.com/bergway/bergway/internal/sinks"
 	"github.com/bergway/bergway/internal/tablehealth"
@@ -99,8 +101,23 @@ func (s *Server) Reload(path string) (_ *config.Config, err error) {
 	}
 	s.masked.Configure(cfg, next.keys)
 	s.masked.KeepSweeping()
+	if !maps.Equal(routesOf(s.state.Load().config), routesOf(cfg)) {
+		// Without Redis, what `migrate` changed at a catalog has invalidated nothing here.
+		s.cache.Clear()
+	}
 	s.retiring.Go(s.state.Swap(next).retire)
 	return cfg, nil
+}
+
+// routesOf returns the catalog of each routed namespace.
+func routesOf(cfg *config.Config) map[[2]string]moves.Destination {
+	routes := map[[2]string]moves.Destination{}
+	for name, warehouse := range cfg.Warehouses {
+		for _, route := range warehouse.Routes {
+			routes[[2]string{name, route.Namespace}] = moves.DestinationOf(warehouse.Via(route))
+		}
+	}
+	return routes
 }
 
 // acquire returns the current state, to be released, or nil if the server is closed.

@@ -250,6 +250,57 @@ func TestAFailedMoveResumesOrIsAborted(t *testing.T) {
 	m.gateway.Reload(m.config(movedRoute, ""))
 }
 
+func TestARouteCannotLeadToACopyThatWasGivenUp(t *testing.T) {
+	m := newRelocation(t, "")
+	unrouted := m.config("", "")
+	m.migrate("--apply", 0)
+	if err := m.gateway.TryReload(m.config(strings.Replace(movedRoute, "there", "THERE", 1), "")); err == nil || !strings.Contains(err.Error(), "is being moved") {
+		t.Errorf("the destination under another name gave %v", err)
+	}
+	m.gateway.Reload(m.config(movedRoute, movedLabels))
+	m.gateway.WriteFile("unrouted.yaml", strings.Replace(readFile(t, m.gateway.ConfigPath()), movedRoute, "", 1))
+	m.migrate("--abort --config "+filepath.Join(m.gateway.Dir, "unrouted.yaml"), 0)
+	m.gateway.As("writer").Post(loansPath, aChange).Expect(503, "was aborted")
+	m.gateway.Reload(unrouted)
+	m.gateway.As("writer").Post(loansPath, aChange).Expect(200)
+	if err := m.gateway.TryReload(m.config(movedRoute, "")); err == nil || !strings.Contains(err.Error(), "was aborted") {
+		t.Errorf("a route to the copy gave %v", err)
+	}
+	m.migrate("--finish", 0)
+	m.gateway.Reload(m.config(movedRoute, ""))
+}
+
+func TestTheWayBackDropsNothingAndServesNothingStale(t *testing.T) {
+	m := newRelocation(t, "ttl: 1h")
+	c, back := m.gateway.As("writer"), "--apply --to old --catalog="+m.server.Name
+	c.Get(loansPath).Expect(200)
+	m.migrate("--apply", 0)
+	m.gateway.Reload(m.config(movedRoute, movedLabels))
+	c.Post(loansPath, aChange).Expect(200)
+	m.server.ResetRequests()
+	m.migrate(back, 1, "--finish")
+	m.migrate("--finish", 0)
+	m.migrate(back, 1, "wh.lending.loans: the upstream old has another table")
+	if n := m.changesAtSource(); n > 0 {
+		t.Fatalf("%d changes were made to entries that no move had registered", n)
+	}
+
+	gatewaytest.Start(t, m.config("", "")).As("writer").Do("DELETE", loansPath, nil).Expect(204)
+	m.migrate(back, 0, "Remove the route")
+	m.gateway.Reload(m.config("", movedLabels))
+	c.Get(loansPath).Expect(200, `"k":"v"`)
+	m.gateway.As("reader").Get(loansPath).Expect(200, "show-last-4")
+}
+
+func TestAMoveExposesNoOtherWayToItsTablesAndKeepsOthersLabels(t *testing.T) {
+	m := newRelocation(t, "")
+	m.gateway.WriteFile("pins.yaml", "version: 1\ntables: {wh.staying.t: {labels: {pii: ssn}}}")
+	m.migrate("--apply --force --labels "+filepath.Join(m.gateway.Dir, "pins.yaml"), 1, "it holds the labels of wh.staying.t")
+	m.migrate("--apply --force --labels "+m.gateway.ConfigPath(), 1, "it is not a label file")
+	m.gateway.Reload(strings.Replace(m.config("", ""), "warehouses: {", `warehouses: {"th*": {upstream: new}, `, 1))
+	m.migrate("--apply --force", 1, `a wildcard serves that catalog as the warehouse "there"`)
+}
+
 func TestACommitInFlightWhenAMoveBeginsIsNotAcknowledged(t *testing.T) {
 	m := newRelocation(t, "")
 	arrived, release := make(chan struct{}), make(chan struct{})

@@ -35,10 +35,11 @@ type Gate struct {
 	callers *lru.Cache[string, *rate.Limiter]
 }
 
-// NewGate returns an open gate.
-func NewGate() *Gate {
+// NewGate returns an open gate. While memory is short it calls release, which should let go
+// of caches: no refused request would ever shrink them, and the shortage would last.
+func NewGate(release func()) *Gate {
 	callers, _ := lru.New[string, *rate.Limiter](maxCallers) // fails only for a size below one
-	return &Gate{callers: callers, heap: heapWatch{read: liveHeap, fallback: processMemoryLimit()}}
+	return &Gate{callers: callers, heap: heapWatch{read: liveHeap, release: release, fallback: processMemoryLimit()}}
 }
 
 // Enter admits a request whose body may have so many bytes, and returns the charge to give to

@@ -14,7 +14,7 @@ func refusedWith(err error, status int) bool {
 
 func TestEachCallerHasARateOfItsOwn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := NewGate()
+		g := NewGate(func() {})
 		allowed := 0
 		for range 1000 { // ten seconds
 			if err := g.Allow("client:busy", 5); err == nil {
@@ -34,7 +34,7 @@ func TestEachCallerHasARateOfItsOwn(t *testing.T) {
 }
 
 func TestRequestsInFlightAreBounded(t *testing.T) {
-	g := NewGate()
+	g := NewGate(func() {})
 	var charges []int64
 	for len(charges) < 100 {
 		charge, err := g.Enter(16<<20, 0)
@@ -60,13 +60,28 @@ func TestRequestsInFlightAreBounded(t *testing.T) {
 
 func TestLoadIsShedWhileMemoryIsShort(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := NewGate()
+		g := NewGate(func() {})
 		for _, live := range []int64{400, 600, 400} {
 			g.heap.read = func() int64 { return live }
 			time.Sleep(time.Second)
 			if _, err := g.Enter(0, 1000); refusedWith(err, 503) != (live == 600) {
 				t.Errorf("with %d of 1000 bytes live: %v", live, err)
 			}
+		}
+	})
+}
+
+func TestAFullCacheDoesNotShedLoadForEver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		live := int64(600)
+		g := NewGate(func() { live = 100 })
+		g.heap.read = func() int64 { return live }
+		if _, err := g.Enter(0, 1000); !refusedWith(err, 503) {
+			t.Fatalf("got %v", err)
+		}
+		time.Sleep(time.Second)
+		if _, err := g.Enter(0, 1000); err != nil {
+			t.Error(err)
 		}
 	})
 }

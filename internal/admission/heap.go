@@ -18,6 +18,7 @@ const sampleInterval = 50 * time.Millisecond
 // A heapWatch tells whether live data has outgrown its share of the process's memory.
 type heapWatch struct {
 	read     func() int64
+	release  func()
 	fallback int64
 
 	sampled, collected atomic.Int64 // Unix nanoseconds
@@ -39,6 +40,7 @@ func (h *heapWatch) exceeds(limit int64) bool {
 	}
 	// Only a collection shows that memory is free again, and refusals allocate too little to cause one.
 	if due(&h.collected, time.Second) {
+		h.release()
 		go runtime.GC()
 	}
 	return true

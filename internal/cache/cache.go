@@ -169,6 +169,13 @@ func (c *Cache) Redis() redis.UniversalClient { return c.client }
 // Size returns the bytes that the LRU's entries are charged.
 func (c *Cache) Size() int64 { return c.memory.size() }
 
+// Clear empties the LRU of this process. Notes and Redis keep what they have.
+func (c *Cache) Clear() {
+	c.memory.mu.Lock()
+	defer c.memory.mu.Unlock()
+	c.memory.lru.Purge()
+}
+
 // Invalidate ends the current generation of each name. Call it after a change
 // was forwarded and before answering, whatever the outcome. It runs even if ctx
 // has ended. If Redis does not confirm it, every generation is discarded as
