@@ -5,7 +5,9 @@ package sinks
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -130,7 +132,7 @@ func (s *sink) parse(lines [][]byte) []entry {
 // persist tries step until it works, and reports false if ctx ended first.
 func (s *sink) persist(ctx context.Context, step func() error) bool {
 	for wait := min(s.settings.Interval, time.Second); ctx.Err() == nil; wait = min(2*wait, maxBackoff) {
-		err := step()
+		err := guarded(step)
 		if err == nil {
 			return true
 		} else if ctx.Err() == nil {
@@ -139,6 +141,16 @@ func (s *sink) persist(ctx context.Context, step func() error) bool {
 		}
 	}
 	return false
+}
+
+// guarded turns a panic into an error, so that what a library cannot digest stops one sink and not the gateway.
+func guarded(step func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	return step()
 }
 
 func (s *sink) failed(err error) {
