@@ -292,8 +292,8 @@ func TestTraits(t *testing.T) {
 
 func TestSettingsOverrideWhatIsRecognised(t *testing.T) {
 	server, _ := start(t, standin.Unity)
-	settings := server.Upstream().With("folds_case", false).With("chooses_locations", false).With("allow_ref_names", true)
-	if traits := open(t, settings, server.Warehouse("u")).traits(t); traits.FoldsCase || traits.ChoosesLocations || !traits.RefNames {
+	settings := server.Upstream().With("folds_case", false).With("chooses_locations", false)
+	if traits := open(t, settings, server.Warehouse("u")).traits(t); traits.FoldsCase || traits.ChoosesLocations {
 		t.Errorf("the traits are %+v", traits)
 	}
 }

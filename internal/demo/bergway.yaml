@@ -3,8 +3,8 @@
 version: 1
 
 server:
-  listen: "{{.Listen}}"
-  admin_listen: "{{.AdminListen}}"
+  listen: "{{listen}}"
+  admin_listen: "{{admin_listen}}"
 
 # Two catalogs that label their columns differently. Either could be Unity, Glue or Polaris.
 upstreams:
@@ -22,8 +22,8 @@ warehouses:
 
 auth:
   clients:
-    - {id: engineer, secret: "{{.EngineerSecret}}", groups: [engineers]}
-    - {id: analyst, secret: "{{.AnalystSecret}}", groups: [analysts]}
+    - {id: engineer, secret: "{{engineer_secret}}", groups: [engineers]}
+    - {id: analyst, secret: "{{analyst_secret}}", groups: [analysts]}
 
 # Each catalog's labels become the same classifications...
 labels:

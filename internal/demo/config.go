@@ -3,14 +3,13 @@
 package demo
 
 import (
-	"bytes"
 	"cmp"
 	_ "embed"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"text/template"
+	"strings"
 
 	"github.com/bergway/bergway/internal/auth"
 )
@@ -25,16 +24,12 @@ func WriteConfig(dir, listen, adminListen string) (string, error) {
 	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
 		return path, err
 	}
-	var text bytes.Buffer
-	err := template.Must(template.New("").Parse(configTemplate)).Execute(&text, map[string]string{
-		"Listen": cmp.Or(listen, "127.0.0.1:8181"), "AdminListen": cmp.Or(adminListen, "127.0.0.1:8182"),
-		"EngineerSecret": auth.NewSecret(), "AnalystSecret": auth.NewSecret(),
-	})
-	if err != nil {
-		return "", err
-	}
+	text := strings.NewReplacer(
+		"{{listen}}", cmp.Or(listen, "127.0.0.1:8181"), "{{admin_listen}}", cmp.Or(adminListen, "127.0.0.1:8182"),
+		"{{engineer_secret}}", auth.NewSecret(), "{{analyst_secret}}", auth.NewSecret(),
+	).Replace(configTemplate)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", err
 	}
-	return path, os.WriteFile(path, text.Bytes(), 0o600)
+	return path, os.WriteFile(path, []byte(text), 0o600)
 }

@@ -45,13 +45,9 @@ type Traits struct {
 	IdempotencyLifetime string
 	// FoldsCase is set if names that differ in case are the same object.
 	FoldsCase bool
-	// RefNames is set if names may hold @ and #.
-	RefNames bool
 	// ChoosesLocations is set if the gateway must leave a new table's location to the
 	// catalog, which then keeps tables apart by itself.
 	ChoosesLocations bool
-	// BaseLocation is where the catalog puts namespaces, if it says.
-	BaseLocation string
 	// LocalRoots are the only folders on this machine from which the gateway may read
 	// the catalog's files. Only a local catalog has any.
 	LocalRoots []string

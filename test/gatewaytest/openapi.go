@@ -2,6 +2,7 @@ package gatewaytest
 
 import (
 	"bytes"
+	"compress/gzip"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -173,6 +174,15 @@ func (v validating) RoundTrip(request *http.Request) (*http.Response, error) {
 func checkReply(method, path string, response *http.Response, body []byte) error {
 	if response.Header.Get("X-Request-Id") == "" {
 		return fmt.Errorf("it has no X-Request-Id")
+	}
+	if response.Header.Get("Content-Encoding") == "gzip" {
+		reader, err := gzip.NewReader(bytes.NewReader(body))
+		if err != nil {
+			return err
+		}
+		if body, err = io.ReadAll(reader); err != nil {
+			return err
+		}
 	}
 	var failure struct{ Error struct{ Code int } }
 	if response.StatusCode >= http.StatusBadRequest && json.Unmarshal(body, &failure) == nil && failure.Error.Code != response.StatusCode {

@@ -41,7 +41,6 @@ func (db *DB) Catalog(name string, settings config.Storage) (*Catalog, error) {
 			c.traits.LocalRoots = append(c.traits.LocalRoots, root)
 		}
 	}
-	c.traits.BaseLocation = c.roots[0]
 	var err error
 	c.files, err = storage.Open(context.Background(), storage.Options{Properties: settings.Properties.Reveal(), Roots: c.roots, Local: true})
 	if err != nil {

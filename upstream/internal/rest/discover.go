@@ -119,11 +119,7 @@ func (c *Catalog) newLayout(reply *configReply) (*layout, error) {
 	}
 	l.traits = &model.Traits{
 		Operations: operations(reply.Endpoints, l.dialect), Defaults: clientDefaults(reply),
-		FoldsCase: l.dialect.foldsCase, RefNames: s.cfg.AllowRefNames, ChoosesLocations: l.dialect.choosesLocations,
-		BaseLocation: reply.get("default-base-location"),
-	}
-	if location := reply.get("warehouse"); l.traits.BaseLocation == "" && name == "nessie" && strings.Contains(location, "://") {
-		l.traits.BaseLocation = location
+		FoldsCase: l.dialect.foldsCase, ChoosesLocations: l.dialect.choosesLocations,
 	}
 	if isoDuration.MatchString(reply.IdempotencyLifetime) {
 		l.traits.IdempotencyLifetime = reply.IdempotencyLifetime
