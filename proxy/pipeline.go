@@ -16,6 +16,7 @@ import (
 
 	"github.com/bergway/bergway/internal/access"
 	"github.com/bergway/bergway/internal/audit"
+	"github.com/bergway/bergway/internal/cork"
 	"github.com/bergway/bergway/internal/model"
 	"github.com/bergway/bergway/internal/s3api"
 	"github.com/bergway/bergway/internal/telemetry"
@@ -82,7 +83,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		answer = errorReply(err)
 	}
 	answer.gzip = answer.tail != nil && len(answer.tail.Bytes) >= minCompressedBytes && acceptsGzip(r)
-	answer.send(w)
+	cork.During(r.Context(), func() { answer.send(w) })
 }
 
 // guarded turns a panic in step into an error.

@@ -119,7 +119,7 @@ func urlOf(listener net.Listener, tlsConfig *tls.Config) string {
 
 func (d *Daemon) serve(listener net.Listener, handler http.Handler, tlsConfig *tls.Config) {
 	server := &http.Server{
-		Handler: handler, TLSConfig: tlsConfig.Clone(), MaxHeaderBytes: maxHeaderBytes,
+		Handler: handler, TLSConfig: tlsConfig.Clone(), MaxHeaderBytes: maxHeaderBytes, ConnContext: connContext,
 		ReadHeaderTimeout: readHeaderTimeout, ReadTimeout: readTimeout, IdleTimeout: idleTimeout,
 		ErrorLog: slog.NewLogLogger(d.options.Logger.Handler(), slog.LevelWarn),
 	}

@@ -2,10 +2,13 @@ package daemon
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"net"
 	"net/http"
 	"strconv"
+
+	"github.com/bergway/bergway/internal/cork"
 )
 
 // net/http answers a request that it cannot parse, such as one with %zz in its path, by
@@ -18,19 +21,27 @@ type icebergErrors struct{ net.Listener }
 func (l icebergErrors) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
 	if tcp, ok := conn.(*net.TCPConn); ok {
-		return icebergErrorsConn{tcp}, err
+		return icebergErrorsConn{&cork.Conn{TCPConn: tcp}}, err
 	}
 	return conn, err
 }
 
-type icebergErrorsConn struct{ *net.TCPConn }
+type icebergErrorsConn struct{ *cork.Conn }
+
+// connContext lets a handler cork its connection.
+func connContext(ctx context.Context, conn net.Conn) context.Context {
+	if c, ok := conn.(icebergErrorsConn); ok {
+		return cork.NewContext(ctx, c.Conn)
+	}
+	return ctx
+}
 
 func (c icebergErrorsConn) Write(p []byte) (int, error) {
 	const prefix, longestCanned = "HTTP/1.1 ", 256
 	endOfLine := bytes.IndexByte(p[:min(len(p), longestCanned)], '\r')
 	if len(p) > longestCanned || endOfLine < len(prefix)+3 || !bytes.HasPrefix(p, []byte(prefix)) ||
 		!bytes.HasPrefix(p[endOfLine:], []byte(cannedHeaders)) {
-		return c.TCPConn.Write(p)
+		return c.Conn.Write(p)
 	}
 	status, _ := strconv.Atoi(string(p[len(prefix) : len(prefix)+3]))
 	message := "the request is not valid HTTP; check its path for a % that begins no escape"
@@ -38,7 +49,7 @@ func (c icebergErrorsConn) Write(p []byte) (int, error) {
 		message = fmt.Sprintf("the request's path and headers are over %d bytes", maxHeaderBytes)
 	}
 	body := fmt.Sprintf(`{"error":{"message":%q,"type":"BadRequestException","code":%d}}`, message, status)
-	_, err := fmt.Fprintf(c.TCPConn, "%s%d %s\r\nContent-Type: application/json\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s",
+	_, err := fmt.Fprintf(c.Conn, "%s%d %s\r\nContent-Type: application/json\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s",
 		prefix, status, http.StatusText(status), len(body), body)
 	return len(p), err
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"reflect"
+	"runtime/debug"
 	"time"
 
 	"github.com/bergway/bergway/config"
@@ -19,6 +20,12 @@ const pollInterval = time.Second
 // Run serves until ctx ends, and then stops the daemon. It reloads on each value from
 // hangups, and when a file of the configuration has changed.
 func (d *Daemon) Run(ctx context.Context, hangups <-chan os.Signal) error {
+	// Start-up leaves tens of megabytes of garbage, which an idle process would hold for minutes.
+	debug.FreeOSMemory()
+	unmapStartupCode()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go paceCollector(ctx, int64(d.first.Cache.Memory))
 	ticker := time.NewTicker(pollInterval)
 	defer ticker.Stop()
 	var previous fingerprint

@@ -144,7 +144,7 @@ func withMember(object []byte, name, value string) ([]byte, error) {
 type checkedBodies struct {
 	once   sync.Once
 	seed   maphash.Seed
-	hashes [1024]atomic.Uint64
+	hashes [1 << 16]atomic.Uint64 // far more than the tables in use, since two in one slot evict each other
 }
 
 func (c *checkedBodies) checkTable(body []byte) error {
