@@ -184,9 +184,6 @@ func (c *Cache) Invalidate(ctx context.Context, names ...string) {
 	if len(names) == 0 {
 		return
 	}
-	if p := c.pinOf(ctx); p != nil {
-		p.released.Store(true)
-	}
 	c.generations.renew(context.WithoutCancel(ctx), appendSlots(nil, names))
 	c.observe(eventInvalidate)
 }

@@ -3,7 +3,6 @@ package cache
 import (
 	"context"
 	"math/rand/v2"
-	"slices"
 	"sync/atomic"
 )
 
@@ -84,8 +83,6 @@ func (c *Cache) stamp(ctx context.Context, names []string) (stamp uint64, known 
 		for _, name := range names {
 			values = append(values, local.of(name))
 		}
-	} else if pinned, ok := c.pinOf(ctx).appendValues(values, names); ok {
-		values = pinned
 	} else {
 		values = c.generations.read(ctx, names)
 	}
@@ -96,55 +93,4 @@ func (c *Cache) stamp(ctx context.Context, names []string) (stamp uint64, known 
 		stamp = mix(stamp ^ value)
 	}
 	return stamp, true
-}
-
-// Pin reads the generations of names once, for all the calls of [Get] that one
-// request makes with the returned context and with none but those names. This
-// saves round trips to Redis. Such a Get sees every change that was answered
-// before Pin was called, so the context must not outlive the request.
-// [Cache.Invalidate] with that context releases the pin.
-func (c *Cache) Pin(ctx context.Context, names ...string) context.Context {
-	if c.client == nil {
-		return ctx
-	}
-	return &pin{Context: ctx, cache: c, names: names, values: c.generations.read(ctx, names)}
-}
-
-type pinKey struct{}
-
-type pin struct {
-	context.Context
-	cache    *Cache
-	names    []string
-	values   []uint64
-	released atomic.Bool
-}
-
-func (p *pin) Value(key any) any {
-	if key == (pinKey{}) {
-		return p
-	}
-	return p.Context.Value(key)
-}
-
-func (c *Cache) pinOf(ctx context.Context) *pin {
-	if p, ok := ctx.Value(pinKey{}).(*pin); ok && p.cache == c {
-		return p
-	}
-	return nil
-}
-
-// appendValues reports false unless p, which may be nil, holds every name.
-func (p *pin) appendValues(values []uint64, names []string) ([]uint64, bool) {
-	if p == nil || p.released.Load() {
-		return nil, false
-	}
-	for _, name := range names {
-		i := slices.Index(p.names, name)
-		if i < 0 {
-			return nil, false
-		}
-		values = append(values, p.values[i])
-	}
-	return values, true
 }

@@ -145,29 +145,6 @@ func TestChecksShareOnlyABatchThatIsNotYetSent(t *testing.T) {
 	}
 }
 
-func TestPin(t *testing.T) {
-	t.Parallel()
-	link := newRelay(t, redistest.Start(t).Addr)
-	c := replica(t, link.addr)
-	settle(t, c)
-	want(t, c, table("a"), "1", "1")
-	want(t, c, table("b"), "1", "1")
-	link.checks.Store(0)
-	ctx := c.Pin(t.Context(), "a", "warehouse")
-	for _, step := range []struct {
-		name   string
-		checks int32
-	}{{"a", 1}, {"a", 1}, {"b", 2}} {
-		if got, _ := Get(ctx, c, table(step.name), constant("2"), asText); got != "1" || link.checks.Load() != step.checks {
-			t.Errorf("%+v: got %q after %d checks", step, got, link.checks.Load())
-		}
-	}
-	c.Invalidate(ctx, "a")
-	if got, _ := Get(ctx, c, table("a"), constant("2"), asText); got != "2" {
-		t.Errorf("after its own change, a request got %q", got)
-	}
-}
-
 func TestLostGenerationsBringNothingBack(t *testing.T) {
 	t.Parallel()
 	for name, lose := range map[string]func(*testing.T, *redistest.Server){
