@@ -34,7 +34,7 @@ define go_test
 	fi
 endef
 
-.PHONY: build check test race lint lint-go lint-python lint-shell interop bench long fuzz cross
+.PHONY: build check test race lint lint-go lint-python lint-shell interop bench long fuzz cross endurance
 
 build:
 	CGO_ENABLED=0 go build -o bergway ./cmd/bergway
@@ -77,7 +77,12 @@ bench:
 		if [[ -f $$script && -x $$script ]]; then PATH="$(bin):$(BERGWAY_TOOLS)/python/bin:$$PATH" $$script; fi; \
 	done
 
-long: fuzz cross
+long: fuzz cross endurance
+
+# Memory with more tables than the cache holds, and a ten-minute soak.
+endurance:
+	@$(install) python bench-nginx
+	PYTHONPATH=test/interop $(BERGWAY_TOOLS)/python/bin/python test/bench/endurance.py
 
 fuzz:
 	git grep --untracked -oE '^func Fuzz[[:alnum:]_]+' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
