@@ -67,7 +67,8 @@ type chainReader struct {
 }
 
 func (r *chainReader) head() (*Record, error) {
-	for open := true; len(r.batch) == 0; {
+	for len(r.batch) == 0 {
+		var open bool
 		if r.batch, open = <-r.batches; !open {
 			return nil, r.err
 		}
