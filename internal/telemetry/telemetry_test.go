@@ -162,13 +162,13 @@ func TestMetricsAreServedAndDocumented(t *testing.T) {
 			t.Errorf("the scrape lacks %s", want)
 		}
 	}
-	manual, err := os.ReadFile("../../docs/metrics.md")
+	manual, err := os.ReadFile("../../docs/operations.md")
 	if err != nil {
 		t.Fatal(err)
 	}
 	for _, match := range regexp.MustCompile(`# TYPE (bergway_\w+) (\w+)`).FindAllStringSubmatch(text, -1) {
 		if row := fmt.Sprintf("| `%s` | %s |", match[1], match[2]); !bytes.Contains(manual, []byte(row)) {
-			t.Errorf("docs/metrics.md lacks the row %s", row)
+			t.Errorf("docs/operations.md lacks the row %s", row)
 		}
 	}
 }
