@@ -64,7 +64,8 @@ func TestSpansContinueTheCallersTraceAndReachACollector(t *testing.T) {
 		bodies <- body
 	}))
 	defer server.Close()
-	tel := setup(t, nil, "OTEL_EXPORTER_OTLP_ENDPOINT="+server.URL, "OTEL_EXPORTER_OTLP_HEADERS=tenant=a", "OTEL_SERVICE_NAME=edge")
+	tel := setup(t, nil, "OTEL_EXPORTER_OTLP_ENDPOINT="+server.URL, "OTEL_EXPORTER_OTLP_HEADERS=tenant=a", "OTEL_SERVICE_NAME=edge",
+		"OTEL_METRICS_EXPORTER=none")
 	ctx, span := tel.Tracer().Start(tel.Extract(t.Context(), http.Header{"Traceparent": {traceparent}}), "loadTable")
 	outbound := http.Header{}
 	tel.Inject(ctx, outbound)
